@@ -1,0 +1,7 @@
+"""fedscan from Python: one function for each command. Each loads only what it needs."""
+
+from fedscan.api.checking import check
+from fedscan.api.running import demo, export, report, simulate
+from fedscan.api.using import evaluate, predict
+
+__all__ = ["check", "demo", "evaluate", "export", "predict", "report", "simulate"]

@@ -1,0 +1,108 @@
+"""Scoring and predicting with a saved model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fedscan.config.site import Dataset
+from fedscan.data.case import SPLITS, Finding
+from fedscan.errors import DataError, StudyError, suggest
+from fedscan.files import refuse_existing
+from fedscan.metrics.estimates import Scores
+
+if TYPE_CHECKING:
+    from fedscan.predict.masks import Marked
+
+_INDEX_FILE = "masks.csv"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Evaluation:
+    scores: Scores
+    cases: int
+    findings: list[Finding]
+    in_true_regions: bool  # The model was shown where each lesion is.
+
+    def summary(self) -> dict[str, Any]:
+        """What `evaluate --json` prints."""
+        return {
+            **{name: estimate.value for name, estimate in self.scores.items()},
+            "intervals": {name: estimate.model_dump() for name, estimate in self.scores.items()},
+            "cases": self.cases,
+            "in_true_regions": self.in_true_regions,
+            "findings": [str(finding) for finding in self.findings],
+        }
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Prediction:
+    marked: list["Marked"]
+    findings: list[Finding]
+
+
+def evaluate(model: str | Path, data: str | Path, *, split: str | None = None) -> Evaluation:
+    """Scores a model on all of a labelled dataset, or on one split as the model's study would make it."""
+    from fedscan.artifacts.model import load_model
+    from fedscan.layouts import recognise, survey_dataset
+
+    if split not in (None, *SPLITS):
+        raise StudyError(f"'{split}' is not a split. {suggest(str(split), SPLITS)}")
+    card, weights = load_model(Path(model))
+    recognise(Path(data))  # A wrong path should not wait for PyTorch.
+
+    from fedscan.tasks import trained_task
+
+    task = trained_task(card.study, weights)
+    survey = survey_dataset(Dataset(path=Path(data)), card.study, task.prepare)
+    if not (cases := [case for case in survey.cases if split in (None, case.split)]):
+        raise DataError(f"{data}: has no case to score. {next(iter(survey.findings), 'Choose another split.')}")
+    in_true_regions = card.preprocessing.roi_margin is not None
+    scores = task.score_cases(cases).estimates()
+    return Evaluation(scores=scores, cases=len(cases), findings=survey.findings, in_true_regions=in_true_regions)
+
+
+def predict(
+    model: str | Path,
+    inputs: Sequence[str | Path],
+    out: str | Path,
+    *,
+    box: str | None = None,
+    boxes: str | Path | None = None,
+    gmm: bool = False,
+    on_progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Prediction:
+    """Writes `STEM_mask.png` and `STEM_overlay.png` for each image. An unreadable one becomes a finding."""
+    from fedscan.artifacts.model import load_model
+    from fedscan.data.naming import unique_stems
+    from fedscan.data.tables import write_table
+    from fedscan.predict.inputs import list_images, parse_box, read_boxes
+
+    card, weights = load_model(Path(model))
+    images, folder = list_images([Path(path) for path in inputs]), Path(out)
+    if card.preprocessing.roi_margin is None and (box or boxes):
+        raise StudyError(f"{model}: this model finds lesions in whole images, and takes no box. Leave it out.")
+    if card.preprocessing.roi_margin is not None and bool(box) == bool(boxes):
+        raise StudyError(f"{model}: this model outlines a lesion in a box. Give --box x0,y0,x1,y1 or --boxes TABLE.")
+    given = read_boxes(Path(boxes), images) if boxes else None
+    given = dict.fromkeys(images, [parse_box(box.split(","), "--box")]) if box else given
+
+    from fedscan.predict.masks import ENDINGS, Marked, write_masks
+    from fedscan.tasks import trained_task
+    from fedscan.tasks.segmentation import Segmenter
+
+    stems = unique_stems(images)
+    refuse_existing([folder / _INDEX_FILE, *(folder / f"{stem}{end}" for stem in stems.values() for end in ENDINGS)])
+    task = trained_task(card.study, weights)
+    assert isinstance(task, Segmenter)
+    folder.mkdir(parents=True, exist_ok=True)
+    prediction = Prediction(marked=[], findings=[])
+    for done, result in enumerate(write_masks(task, stems, folder, boxes=given, gmm=gmm), start=1):
+        if isinstance(result, Marked):
+            prediction.marked.append(result)
+        else:
+            prediction.findings.append(result)
+        on_progress(done, len(images))
+    rows = [(str(item.image), item.mask.name, item.lesion_pixels) for item in prediction.marked]
+    write_table(folder / _INDEX_FILE, ("image", "mask", "lesion_pixels"), rows)
+    return prediction

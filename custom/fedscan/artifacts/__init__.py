@@ -1,0 +1,1 @@
+"""What fedscan stores: models, results and checkpoints."""

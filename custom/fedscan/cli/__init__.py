@@ -1,0 +1,19 @@
+"""The `fedscan` command: one thin command for each verb of `fedscan.api`."""
+
+import signal
+import sys
+
+from fedscan.cli.commands import app
+from fedscan.errors import FedscanError
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app()
+    except FedscanError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:  # No permission, a full disk, a folder where a file was due.
+        sys.exit(
+            f"Error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}. Put that right, and try again."
+        )

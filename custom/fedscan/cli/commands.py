@@ -1,0 +1,172 @@
+"""Each command imports what it needs when it runs, so that `--help` and mistakes answer at once."""
+
+import itertools
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedscan import __version__
+from fedscan.errors import DataError, StudyError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+StudyArgument = Annotated[Path, typer.Argument(help="A study file, or the name of a shipped study.")]
+ModelArgument = Annotated[Path, typer.Argument(help="A model folder, or a run.")]
+DataArgument = Annotated[Path, typer.Argument(help="A dataset's folder, or a manifest.")]
+Sites = Annotated[list[str] | None, typer.Option("--site", metavar="NAME=DATA", help="A simulated site. Repeat it.")]
+Settings = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Changes a study key. Repeat it.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Prints JSON instead.")]
+
+
+@app.callback(invoke_without_command=True)
+def fedscan(version: Annotated[bool, typer.Option("--version", help="Prints the version.")] = False) -> None:
+    """Hospitals train one imaging model together without moving an image."""
+    if version:
+        print(f"fedscan {__version__}")
+        raise typer.Exit
+
+
+@app.command()
+def demo(out: Annotated[Path | None, typer.Option(help="A new folder. By default, runs/demo.")] = None) -> None:
+    """Trains across three synthetic hospitals, and writes a report."""
+    from fedscan import api
+    from fedscan.cli import display
+
+    candidates = (Path("runs", f"demo-{number}" if number > 1 else "demo") for number in itertools.count(1))
+    out = out or next(path for path in candidates if not path.exists())
+    print("Drawing synthetic ultrasound for three made-up hospitals.")
+    with display.training() as on_progress:
+        results = api.demo(out, on_progress=on_progress)
+    display.outcome(results, out)
+
+
+@app.command()
+def check(
+    data: DataArgument,
+    manifest: Annotated[Path | None, typer.Option(help="Writes one row for each usable case.")] = None,
+    preview: Annotated[Path | None, typer.Option(help="Writes each image and mask as it is read.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Says what a dataset holds, what is wrong with it, and how to fix that."""
+    from fedscan import api
+    from fedscan.cli import display
+
+    checked = api.check(data, manifest=manifest, preview=preview)
+    if as_json:
+        print(json.dumps(checked.summary(), indent=1))
+    else:
+        display.dataset(checked)
+    if not checked.cases:
+        raise DataError(f"{data}: no case is usable. Put the findings right, and check again.")
+
+
+@app.command()
+def simulate(
+    study: StudyArgument,
+    out: Annotated[Path, typer.Option(help="A new folder for the run.")],
+    site: Sites = None,
+    data: Annotated[Path | None, typer.Option(help="One dataset, to deal out by patient.")] = None,
+    sites: Annotated[int | None, typer.Option(help="How many sites to deal it to.")] = None,
+    skew: Annotated[float, typer.Option(help="0 deals labels evenly; 0.9 gathers each at a few sites.")] = 0,
+    settings: Settings = None,
+    baselines: Annotated[
+        bool, typer.Option("--baselines", help="Also trains each site alone, and all pooled.")
+    ] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Goes on from the last finished round.")] = False,
+) -> None:
+    """Runs a study on this machine, in NVFlare's simulator."""
+    from fedscan import api
+    from fedscan.cli import display
+
+    if bool(site) == (sites is not None):
+        raise StudyError("Give either --site NAME=DATA for each site, or --data DATA with --sites N.")
+    with display.training() as on_progress:
+        results = api.simulate(
+            study,
+            out,
+            sites=_pairs(site) if sites is None else sites,
+            data=data,
+            skew=skew,
+            settings=[*(settings or []), *(["baselines=true"] if baselines else [])],
+            resume=resume,
+            on_progress=on_progress,
+        )
+    display.outcome(results, out)
+
+
+@app.command()
+def export(
+    study: StudyArgument,
+    out: Annotated[Path, typer.Option(help="A new folder for the job.")],
+    site: Sites = None,
+    settings: Settings = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Updates an exported job, to give its run more rounds.")
+    ] = False,
+) -> None:
+    """Writes a study as an NVFlare job. With --site, it is complete for 'nvflare simulator'."""
+    from fedscan import api
+
+    job = api.export(study, out, sites=_pairs(site), settings=settings or [], resume=resume)
+    print(f"Wrote the job to {out}. Sites that list approved studies need: {job.study.fingerprint}")
+
+
+@app.command()
+def report(run: Annotated[Path, typer.Argument(help="A run, a downloaded job, or a site's results.")]) -> None:
+    """Writes report.html."""
+    from fedscan import api
+
+    print(f"Report: {api.report(run)}")
+
+
+@app.command()
+def evaluate(
+    model: ModelArgument,
+    data: DataArgument,
+    split: Annotated[str | None, typer.Option(help="Scores only train, validation or test cases.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Scores a model on labelled data."""
+    from fedscan import api
+    from fedscan.cli import display
+
+    evaluation = api.evaluate(model, data, split=split)
+    if as_json:
+        print(json.dumps(evaluation.summary(), indent=1))
+    else:
+        display.evaluation(evaluation, split)
+
+
+@app.command()
+def predict(
+    model: ModelArgument,
+    inputs: Annotated[list[Path], typer.Argument(help="Images, folders or manifests.")],
+    out: Annotated[Path, typer.Option(help="A folder for the results.")],
+    box: Annotated[str | None, typer.Option(metavar="X0,Y0,X1,Y1", help="The lesion, for a model of regions.")] = None,
+    boxes: Annotated[Path | None, typer.Option(help="A table of boxes: image, x0, y0, x1, y1.")] = None,
+    gmm: Annotated[bool, typer.Option("--gmm", help="Thresholds by a Gaussian mixture, and draws saliency.")] = False,
+) -> None:
+    """Writes a mask and an overlay for each image."""
+    from fedscan import api
+    from fedscan.cli import display
+
+    with display.counting("Predicting") as on_progress:
+        prediction = api.predict(model, inputs, out, box=box, boxes=boxes, gmm=gmm, on_progress=on_progress)
+    found = sum(item.lesion_pixels > 0 for item in prediction.marked)
+    print(f"Wrote {len(prediction.marked)} masks to {out}. Images with something marked: {found}.")
+    if prediction.findings:
+        raise DataError("\n".join(["Some inputs have no result.", *map(str, prediction.findings)]))
+
+
+def _pairs(sites: list[str] | None) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in sites or []:
+        name, _, data = text.partition("=")
+        if not data or name in pairs:
+            raise StudyError(f"--site {text}: write each site once, as NAME=DATA.")
+        pairs[name] = data
+    return pairs

@@ -1,0 +1,143 @@
+"""What the commands show."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+from fedscan.api.checking import Check
+from fedscan.api.using import Evaluation
+from fedscan.artifacts.results import OWN, Results
+from fedscan.data.case import SPLITS, Finding
+from fedscan.metrics.catalogue import METRICS, across_sites
+from fedscan.metrics.estimates import Estimate, Scores
+from fedscan.report.verdict import headline
+
+# Without markup, a file named [red] is just a file.
+console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+_EXAMPLES = 20
+_REGION_WARNING = "Scored in regions cut with the true mask, so not comparable with whole-image scores."
+
+
+@contextmanager
+def counting(title: str) -> Iterator[Callable[..., None]]:
+    columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    with Progress(
+        *columns, console=console, transient=True, refresh_per_second=2, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task(title, total=None)
+        yield lambda done, total, title=title: bar.update(task, completed=done, total=total, description=title)
+
+
+@contextmanager
+def training() -> Iterator[Callable[[Results], None]]:
+    """A line for each site and each round, above a progress bar."""
+    said: set[str] = set()
+
+    def on_progress(results: Results) -> None:
+        advance(len(results.rounds), results.study.rounds, "Testing" if results.best_round else "Training")
+        for line in _news(results):
+            if line not in said:
+                said.add(line)
+                console.print(line)
+
+    with counting("Starting the sites") as advance:
+        try:
+            yield on_progress
+        except KeyboardInterrupt:
+            console.print("Stopped. 'fedscan simulate' with --resume goes on from the last finished round.")
+            raise
+
+
+def outcome(results: Results, run: Path) -> None:
+    columns = {"All sites": results.overall(OWN)} | {name: s.models.get(OWN, {}) for name, s in results.sites.items()}
+    deciding = [name for name in columns["All sites"] if METRICS[name].merit]
+    table = _table(f"Test, round {results.best_round}", *(f"{METRICS[name].title} (95% interval)" for name in deciding))
+    for title, scores in columns.items():
+        table.add_row(title, *(_figure(scores.get(name)) for name in deciding))
+    console.print(table)
+    if results.study.segmentation.roi_margin is not None:
+        console.print(_REGION_WARNING)
+    if results.study.baselines:
+        console.print(headline(results))
+    console.print(f"Model:  {run / 'model'}\nReport: {run / 'report.html'}")
+
+
+def dataset(checked: Check) -> None:
+    summary = checked.summary()
+    patients = f"{summary['patients']} patients" if summary["patients"] else "no patient ids"
+    console.print(f"Layout: {checked.layout}")
+    console.print(
+        f"Usable: {summary['usable']} images, {summary['with_masks']} with masks. Left out: {summary['left_out']}."
+    )
+    console.print(f"Groups: {summary['groups']}, from {patients} and near-duplicates. No group is ever split.")
+    table = _table("Label", *SPLITS, "all")
+    for label, count in summary["labels"].items():
+        table.add_row(label or "(none)", *(str(summary["splits"][split][label]) for split in SPLITS), str(count))
+    console.print(table)
+    findings(checked.findings)
+
+
+def evaluation(result: Evaluation, split: str | None) -> None:
+    table = _table("Score", "Value (95% interval)", "Images")
+    for name in (name for name in METRICS if name in result.scores):
+        table.add_row(METRICS[name].title, _figure(result.scores[name]), str(result.scores[name].cases))
+    console.print(table)
+    if result.in_true_regions:
+        console.print(_REGION_WARNING)
+    if split is None:
+        console.print(
+            f"All {result.cases} usable cases were scored. If the model trained on this data, add --split test."
+        )
+    findings(result.findings)
+
+
+def findings(found: Sequence[Finding]) -> None:
+    kinds = defaultdict(list)
+    for finding in found:
+        kinds[finding.left_out, finding.cause, finding.fix].append(finding)
+    for (left_out, cause, fix), same in kinds.items():
+        console.print(f"{len(same)} {'left out' if left_out else 'to note'}: {cause}. {fix}")
+        for finding in same[:_EXAMPLES]:
+            console.print(f"  {finding.file}{f' ({finding.detail})' if finding.detail else ''}")
+        if len(same) > _EXAMPLES:
+            console.print(f"  and {len(same) - _EXAMPLES} more, which --json lists")
+
+
+def _news(results: Results) -> Iterator[str]:
+    for name, site in results.sites.items():
+        cases = ", ".join(f"{count} {split}" for split, count in site.data.cases.items())
+        left_out = "".join(f"; {count} left out ({cause})" for cause, count in site.data.left_out.items())
+        yield f"{name}: {cases}{left_out}{left_out and f', named in sites/{name}/findings.csv'}"
+    for entry in results.rounds:
+        yield from (f"Round {entry.round} went without {site}: {reason}" for site, reason in entry.absent.items())
+        if entry.validation:
+            scores = _deciding(across_sites(entry.validation.values()))
+            yield f"Round {entry.round}/{results.study.rounds} took {entry.seconds:.1f} s. Validation: {scores}"
+    if results.best_round:
+        yield f"Testing round {results.best_round}{', then training the baselines' * results.study.baselines}."
+
+
+def _deciding(scores: Scores) -> str:
+    return (
+        ", ".join(f"{METRICS[name].title} {e.value:.3f}" for name, e in scores.items() if METRICS[name].merit)
+        or "no cases"
+    )
+
+
+def _figure(estimate: Estimate | None) -> str:
+    if estimate is None:
+        return "–"
+    return f"{estimate.value:.3f}" + (
+        f" ({estimate.low:.3f} to {estimate.high:.3f})" if estimate.low is not None else ""
+    )
+
+
+def _table(*headers: str) -> Table:
+    return Table(*headers, box=box.SIMPLE_HEAD)

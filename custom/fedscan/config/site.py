@@ -1,0 +1,73 @@
+"""A hospital's own file, `local/fedscan.yaml`: the data that it offers, and the rules that no job can override."""
+
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, model_validator
+
+from fedscan.config.document import Name, Section, read_document, validated
+from fedscan.config.study import Study
+from fedscan.errors import RunError
+
+SITE_FILE = "fedscan.yaml"
+
+
+class Dataset(Section):
+    path: Path
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path_alone(cls, values: Any) -> Any:
+        return {"path": values} if isinstance(values, str | Path) else values
+
+
+class Policy(Section):
+    require_encryption: bool = True
+    min_sites: int = Field(3, ge=1)
+    min_cases: int = Field(5, ge=1)
+    share_own_model: bool = False
+    release_model: bool = False
+    approved_studies: tuple[str, ...] | None = None
+    removed_sites: tuple[Name, ...] = ()
+
+    @classmethod
+    def allowing_everything(cls) -> Self:
+        return cls(require_encryption=False, min_sites=1, min_cases=1, share_own_model=True, release_model=True)
+
+    def admit(self, study: Study) -> None:
+        if self.approved_studies is not None and study.fingerprint not in self.approved_studies:
+            raise RunError(
+                f"its policy does not list {study.fingerprint} under approved_studies. Ask the site to add it."
+            )
+        if self.require_encryption and not study.encryption:
+            raise RunError("its policy requires encryption. Set 'encryption: true' in the study.")
+        if study.release_model and not self.release_model:
+            raise RunError("its policy does not release the model. Set 'release_model: false' in the study.")
+
+    def admit_sums_of(self, sites: int) -> None:
+        if sites < self.min_sites:
+            raise RunError(
+                f"its policy wants {self.min_sites} sites in every sum (min_sites), and this run allows {sites}. "
+                "Add sites, or raise the study's quorum."
+            )
+
+
+class SiteFile(Section):
+    datasets: dict[Name, Dataset] = Field(default_factory=dict)
+    policy: Policy = Policy()
+
+    def offer(self, name: str) -> Dataset:
+        for offered, dataset in self.datasets.items():
+            if offered.lower() == name.lower():
+                return dataset
+        raise RunError(f"it offers no dataset named '{name}'. Ask the site to add it to local/{SITE_FILE}.")
+
+
+def load_site_file(path: Path) -> SiteFile:
+    """Dataset paths in the result are absolute. In the file they may be relative to it."""
+    site = validated(SiteFile, read_document(path), path)
+    datasets = {
+        name: dataset.model_copy(update={"path": path.absolute().parent / dataset.path.expanduser()})
+        for name, dataset in site.datasets.items()
+    }
+    return site.model_copy(update={"datasets": datasets})

@@ -1,0 +1,1 @@
+"""Encrypted sums, and the key that sites agree on."""

@@ -1,0 +1,1 @@
+"""Cases, and how they are read, grouped and split."""

@@ -1,0 +1,129 @@
+"""A controller that puts one task to some sites, and waits only as long as it must."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from nvflare.apis.controller_spec import ClientTask, Task
+from nvflare.apis.fl_constant import ReturnCode
+from nvflare.apis.fl_context import FLContext
+from nvflare.apis.impl.controller import Controller
+from nvflare.apis.shareable import Shareable
+from nvflare.apis.signal import Signal
+
+from fedscan.errors import FedscanError, RunError
+from fedscan.federation.messages import Order, Payload, Reply
+from fedscan.federation.nvflare_internals import TaskBell, reported_dead
+
+_WATCH_SECONDS = 0.5  # For aborts, deaths and the deadline. An answer wakes the controller at once.
+
+
+@dataclass(slots=True)
+class Answers:
+    replies: dict[str, Reply] = field(default_factory=dict)
+    absent: dict[str, str] = field(default_factory=dict)  # With the reason.
+    fetched: set[str] = field(default_factory=set)
+    bytes_down: int = 0
+
+    def require(self, quorum: int, step: str) -> None:
+        if len(self.replies) < quorum:
+            reasons = "\n".join(f"Site {site}: {reason}" for site, reason in sorted(self.absent.items()))
+            raise RunError(f"{step} needed {quorum} site{'s' * (quorum > 1)}, and could not have them.\n{reasons}")
+
+
+class AskingController(Controller):
+    """Subclasses write `lead`."""
+
+    deadline_seconds = 3600
+    dead_sites_return = True
+
+    def start_controller(self, fl_ctx: FLContext) -> None:
+        self._bell = TaskBell(fl_ctx)
+        self._silent: set[str] = set()
+
+    def stop_controller(self, fl_ctx: FLContext) -> None:
+        self._bell.remove()
+
+    def control_flow(self, abort_signal: Signal, fl_ctx: FLContext) -> None:
+        self._abort_signal, self._fl_ctx = abort_signal, fl_ctx
+        try:
+            self.lead(fl_ctx)
+        except FedscanError as error:
+            if not abort_signal.triggered:
+                self.system_panic(str(error), fl_ctx)
+
+    def lead(self, fl_ctx: FLContext) -> None:
+        raise NotImplementedError
+
+    def process_result_of_unknown_task(self, *args: object, **kwargs: object) -> None:
+        """An answer that missed its deadline. The site gets the current task next."""
+
+    def connected_sites(self) -> list[str]:
+        return sorted({client.name for client in self._engine.get_clients()})
+
+    def ask(
+        self,
+        name: str,
+        order: Order,
+        sites: Sequence[str],
+        *,
+        quorum: int,
+        payload: Payload | None = None,
+        receive: Callable[[str, Shareable], None] | None = None,
+        deadlines: int = 1,
+    ) -> Answers:
+        """`receive` sees each good answer as it arrives, and may refuse it with a RunError."""
+        answers, answered = Answers(), threading.Event()
+
+        def on_sent(client_task: ClientTask, fl_ctx: FLContext) -> None:
+            answers.fetched.add(client_task.client.name)
+            answers.bytes_down += payload.size if payload else 0
+
+        def on_result(client_task: ClientTask, fl_ctx: FLContext) -> None:
+            site, result = client_task.client.name, client_task.result
+            client_task.result = None  # NVFlare would hold every update until the task ends.
+            try:
+                reply = Reply.of(result)
+                if result.get_return_code() != ReturnCode.OK:
+                    raise RunError(reply.problem or f"it failed ({result.get_return_code()}). Its own log says why.")
+                if receive:
+                    receive(site, result)
+                answers.replies[site] = reply
+            except RunError as error:
+                answers.absent[site] = str(error)
+            answered.set()
+
+        task = Task(
+            name, order.attach(payload and payload.attach()), after_task_sent_cb=on_sent, result_received_cb=on_result
+        )
+        self.broadcast(task, self._fl_ctx, list(sites), min_responses=0)
+        self._bell.ring()
+        seconds = self.deadline_seconds * deadlines
+        closing_time = time.monotonic() + seconds
+        while self._is_worth_waiting(sites, answers, quorum) and time.monotonic() < closing_time:
+            answered.wait(_WATCH_SECONDS)
+            answered.clear()
+        with task.cb_lock:  # Lets an update that is being added finish, and shuts out later ones.
+            self.cancel_task(task)
+        if self._abort_signal.triggered:
+            raise RunError("The job was aborted.")
+        silent = set(sites) - set(answers.replies) - set(answers.absent)
+        self._silent = (self._silent - set(sites)) | silent
+        # If a refusal or a death ended the wait, the sites that were still at work are not to blame.
+        if len(answers.replies) >= quorum or time.monotonic() >= closing_time:
+            answers.absent |= dict.fromkeys(silent, f"it did not answer in time (the deadline is {seconds} s).")
+        answers.absent |= dict.fromkeys(silent & reported_dead(self), "its process stopped.")
+        answers.require(quorum, f"Round {order.round}" if name == "train" else f"The '{name}' step")
+        answers.replies = dict(sorted(answers.replies.items()))
+        return answers
+
+    def _is_worth_waiting(self, sites: Sequence[str], answers: Answers, quorum: int) -> bool:
+        pending = set(sites) - set(answers.replies) - set(answers.absent)
+        dead = reported_dead(self)
+        if self._abort_signal.triggered:
+            return False
+        if len(answers.replies) < quorum:
+            return len(answers.replies) + len(pending if self.dead_sites_return else pending - dead) >= quorum
+        # A site that was silent last time, and has not even fetched this task, does not hold up the rest.
+        return bool(pending - dead - (self._silent - answers.fetched))

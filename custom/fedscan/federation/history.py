@@ -1,0 +1,75 @@
+"""The server's memory of a run: the results so far, and the few sums that it may still need."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+from fedscan.algorithms.fixed_point import Layout
+from fedscan.artifacts.checkpoints import Checkpoints
+from fedscan.artifacts.results import Results, Round
+from fedscan.errors import RunError
+from fedscan.federation.messages import Payload
+from fedscan.metrics.catalogue import across_sites, improves, merit
+
+
+class _Note(BaseModel):
+    results: Results
+    layout: Layout
+
+
+class History:
+    def __init__(self, folder: Path) -> None:
+        self._checkpoints = Checkpoints(folder)
+
+    def latest(self) -> Results | None:
+        held = self._checkpoints.rounds()
+        return self._note(held[-1]).results if held else None
+
+    def rewind(self, held_at_sites: Mapping[str, Collection[int]]) -> list[Round]:
+        """The rounds to go on from: up to the last whose checkpoints are whole, here and at its sites."""
+        held = self._checkpoints.rounds()
+        options = [self._note(number).results.rounds for number in reversed(held) if number >= held[-1] - 1]
+        for rounds in options:
+            last = rounds[-1]
+            if all(last.round in held_at_sites[site] for site in last.sites if site in held_at_sites):
+                return rounds
+        # A site has lost its state. It starts a new optimiser, which costs less than starting the run again.
+        return options[0] if held and held[-1] > 1 else []
+
+    def save(self, results: Results, total: Payload) -> None:
+        vectors = {str(index): np.frombuffer(vector, np.uint8) for index, vector in enumerate(total.vectors)}
+        self._checkpoints.save(
+            len(results.rounds), vectors, _Note(results=results, layout=total.layout).model_dump_json()
+        )
+        self._checkpoints.keep_only(self.worth_keeping(results.rounds))
+
+    def total(self, number: int) -> Payload:
+        note, vectors = self._note(number), self._checkpoints.tensors(number)
+        return Payload(
+            note.layout, [vectors[str(index)].tobytes() for index in range(len(vectors))], note.results.encrypted
+        )
+
+    def worth_keeping(self, rounds: list[Round]) -> list[int]:
+        """The last two rounds, and the best one as each of them knew it."""
+        last = len(rounds)
+        return sorted({last, last - 1, self.best(rounds[:-1]), self.best(rounds[:-2])} - {0, -1})
+
+    def best(self, rounds: list[Round]) -> int:
+        """Of the rounds whose sums are still held. Two rounds are compared on the sites that validated both."""
+        held, best = self._checkpoints.rounds(), None
+        for entry in (entry for entry in rounds if entry.round in held):
+            common = sorted(entry.validation.keys() & best.validation.keys()) if best else []
+            if not best or improves(_merit(entry, common), _merit(best, common)):
+                best = entry
+        return best.round if best else 0
+
+    def _note(self, number: int) -> _Note:
+        if (text := self._checkpoints.note(number)) is None:
+            raise RunError(f"The server's checkpoint of round {number} is damaged. Resume the run.")
+        return _Note.model_validate_json(text)
+
+
+def _merit(entry: Round, sites: list[str]) -> float | None:
+    return merit(across_sites(entry.validation[site] for site in sites))

@@ -1,0 +1,47 @@
+"""`config/fedscan.json`: the part of a job that says which study it runs."""
+
+import json
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel
+
+from fedscan import __version__
+from fedscan.artifacts.record import Record
+from fedscan.config.document import Name
+from fedscan.config.site import Dataset
+from fedscan.config.study import Study
+from fedscan.errors import RunError
+
+APP = "app"
+JOB_FILE = Path("config", "fedscan.json")
+START_FILE = Path("config", "start.safetensors")
+
+
+class Simulation(BaseModel):
+    """Paths. Only a participant that NVFlare says is simulated will follow them."""
+
+    sites: dict[Name, Dataset]
+    output: Path | None = None
+    synthetic: bool = False
+
+
+class Job(Record):
+    fedscan: str = __version__
+    run: Name  # Outlives NVFlare's job id, so that submitting a job again resumes it.
+    study: Study
+    simulation: Simulation | None = None
+
+    @property
+    def is_synthetic(self) -> bool:
+        return bool(self.simulation and self.simulation.synthetic)
+
+    @classmethod
+    def of_app(cls, app: Path) -> Self:
+        if not (app / JOB_FILE).is_file():
+            raise RunError(f"the job has no {JOB_FILE}. Make it with 'fedscan export'.")
+        if (version := json.loads((app / JOB_FILE).read_bytes()).get("fedscan")) != __version__:
+            raise RunError(
+                f"it has fedscan {__version__}, and the job was made with {version}. Install one version everywhere."
+            )
+        return cls.read(app / JOB_FILE)

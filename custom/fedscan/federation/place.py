@@ -1,0 +1,97 @@
+"""Where a participant stands: simulated or provisioned, under which rules, and where it keeps things."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from nvflare.apis.fl_context import FLContext
+
+from fedscan.config.site import SITE_FILE, Dataset, Policy, SiteFile, load_site_file
+from fedscan.errors import DataError, FedscanError, RunError
+from fedscan.federation.job import JOB_FILE, Job
+from fedscan.federation.nvflare_internals import is_simulated
+
+STORE = "fedscan"  # In a kit, beside the job folders that NVFlare makes and deletes.
+
+
+@dataclass(frozen=True)
+class Place:
+    name: str
+    is_simulated: bool
+    kit: Path
+    app: Path
+    job_id: str
+
+    @classmethod
+    def of(cls, fl_ctx: FLContext) -> Self:
+        workspace, job_id = fl_ctx.get_engine().get_workspace(), fl_ctx.get_job_id()
+        kit, app = Path(workspace.get_root_dir()).absolute(), Path(workspace.get_app_dir(job_id)).absolute()
+        return cls(workspace.site_name, is_simulated(fl_ctx), kit, app, job_id)
+
+    @cached_property
+    def job(self) -> Job:
+        job = Job.of_app(self.app)
+        if job.simulation and not self.is_simulated:
+            raise RunError("the job names paths, which only a simulation may. Export it without --site.")
+        return job
+
+    @property
+    def has_study(self) -> bool:
+        """False in someone's own job that borrows our encryption."""
+        return (self.app / JOB_FILE).exists()
+
+    @property
+    def run(self) -> str:
+        return self.job.run if self.has_study else self.job_id
+
+    @cached_property
+    def site_file(self) -> SiteFile:
+        try:
+            return load_site_file(self.kit / "local" / SITE_FILE)
+        except FedscanError as error:
+            raise DataError(str(error)) from None  # It may quote paths or patient ids.
+
+    @property
+    def policy(self) -> Policy:
+        return Policy.allowing_everything() if self.is_simulated else self.site_file.policy
+
+    def dataset(self, site: str) -> Dataset:
+        if not self.job.simulation:
+            return self.site_file.offer(self.job.study.dataset)
+        if site not in self.job.simulation.sites:
+            raise RunError(f"the job has data only for {', '.join(self.job.simulation.sites)}. Simulate those sites.")
+        return self.job.simulation.sites[site]
+
+    @cached_property
+    def state(self) -> Path:
+        """Checkpoints and the run's key, for the owner's eyes only."""
+        return _private(self._output / "state" / self.name if self._output else self._store / "state" / self.run)
+
+    @cached_property
+    def results(self) -> Path:
+        if self.name == "server":
+            return self._output or self.app.parent  # The job's folder is what the admin console downloads.
+        title = f"{self.job.study.name}-{self.run}" if self.has_study else self.run
+        return _private(self._output / "sites" / self.name if self._output else self._store / "results" / title)
+
+    @property
+    def log_folder(self) -> Path:
+        """Known even when the job cannot be read."""
+        try:
+            return self.results if self._output else self._store
+        except (FedscanError, ValueError):
+            return self._store
+
+    @property
+    def _store(self) -> Path:
+        return _private(self.kit / STORE)
+
+    @property
+    def _output(self) -> Path | None:
+        return self.job.simulation.output if self.has_study and self.job.simulation else None
+
+
+def _private(folder: Path) -> Path:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder

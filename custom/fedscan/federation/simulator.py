@@ -1,0 +1,163 @@
+"""NVFlare's simulator as a process of its own: `python -m fedscan.federation.simulator RUN`.
+
+It differs from the stock command in three ways. Sites fork from one process that has already imported PyTorch.
+A site that dies is reported to the controller. And when its standard input closes, it ends with all its children.
+"""
+
+import importlib
+import multiprocessing
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import psutil
+from setproctitle import setproctitle
+
+from fedscan import registry
+from fedscan.artifacts.results import RESULTS_FILE, Results
+from fedscan.errors import FedscanError
+from fedscan.federation.export import write_starting_weights
+from fedscan.federation.job import APP, START_FILE, Job
+from fedscan.federation.simulation import JOB_FOLDER, WORKSPACE_FOLDER
+
+_WORKER = "nvflare.private.fed.app.simulator.simulator_worker"
+_PRELOADED = [
+    _WORKER,
+    "fedscan.federation.executor",
+    "fedscan.federation.site",
+    "fedscan.tasks.segmentation",
+    "fedscan.report.page",
+]
+_RESTARTS = 3
+_BYTES_A_SITE, _COPIES_OF_WEIGHTS = 2**29, 25
+# CUDA does not survive a fork.
+_PROCESSES: Any = multiprocessing.get_context("spawn" if Path("/dev/nvidiactl").exists() else "forkserver")
+
+
+def main(run: Path, weights: Path | None) -> None:
+    scratch = Path(tempfile.mkdtemp(prefix="fedscan-"))
+    tempfile.tempdir = os.environ["TMPDIR"] = str(scratch)
+    threading.Thread(target=_end_with_parent, args=(scratch,), daemon=True).start()
+    try:
+        _run(run, weights, scratch)
+    except Exception:
+        traceback.print_exc()
+    _end(scratch)
+
+
+def _run(run: Path, weights: Path | None, scratch: Path) -> None:
+    job = Job.of_app(run / JOB_FOLDER / APP)
+    model = registry.module_name("fedscan.models", job.study.model.name)
+    multiprocessing.set_forkserver_preload([*_PRELOADED, model])
+    starter = _PROCESSES.Process(target=_prepare_start, args=(job, run, weights))
+    threading.Thread(target=importlib.import_module, args=("fedscan.federation.controller",)).start()  # While waiting.
+    starter.start()
+    starter.join()
+    if starter.exitcode == 0:
+        (scratch / "run").symlink_to(run)  # NVFlare splits its paths at spaces.
+        _simulate(job, scratch / "run")
+
+
+def _prepare_start(job: Job, run: Path, weights: Path | None) -> None:
+    study = job.study.model_copy(update={"model": job.study.model.model_copy(update={"weights": weights})})
+    try:
+        write_starting_weights(study, run / JOB_FOLDER)
+    except FedscanError as error:
+        Results(run=job.run, study=study, status="failed", problem=str(error)).write(run / RESULTS_FILE)
+        sys.exit(1)
+
+
+def _simulate(job: Job, run: Path) -> None:
+    from nvflare.private.fed.app.simulator import simulator_runner
+
+    assert job.simulation is not None
+    sites = sorted(job.simulation.sites)
+    needed = _BYTES_A_SITE + _COPIES_OF_WEIGHTS * (run / JOB_FOLDER / APP / START_FILE).stat().st_size
+    at_once = max(1, min(len(sites), psutil.virtual_memory().available // needed))
+    simulator = simulator_runner.SimulatorRunner(
+        str(run / JOB_FOLDER), str(run / WORKSPACE_FOLDER), ",".join(sites), threads=at_once, max_clients=len(sites)
+    )
+    deaths = dict.fromkeys(sites, 0)
+
+    class WatchfulRunner(simulator_runner.SimulatorClientRunner):
+        def do_one_task(self, client: Any, *args: Any, **kwargs: Any) -> Any:
+            has_stopped, *rest = super().do_one_task(client, *args, **kwargs)
+            server = simulator.server.server_runner
+            if not has_stopped or server.status == "done":
+                return has_stopped, *rest
+            with simulator.server.engine.new_context() as fl_ctx:
+                server.handle_dead_job(client.client_name, fl_ctx)
+            deaths[client.client_name] += 1
+            if job.study.quorum and deaths[client.client_name] <= _RESTARTS:
+                return False, client, None  # As a hospital's service manager would, start it again.
+            while server.status != "done":  # If every thread returned, the simulator would abort the controller.
+                time.sleep(0.2)
+            return True, None, None
+
+    simulator_runner.SimulatorClientRunner = WatchfulRunner
+    simulator_runner.subprocess = SimpleNamespace(Popen=_ForkedWorker, TimeoutExpired=subprocess.TimeoutExpired)
+    simulator.simulator_run_main()
+
+
+class _ForkedWorker:
+    """As much of Popen as the simulator uses."""
+
+    def __init__(self, command: list[str], **_: object) -> None:
+        self._process = _PROCESSES.Process(target=_work, args=(command,))
+        self._process.start()
+        self.terminate = self.kill = self._process.kill
+
+    @property
+    def returncode(self) -> int | None:
+        return self.poll()
+
+    def poll(self) -> int | None:
+        code: int | None = self._process.exitcode
+        return code
+
+    def wait(self, timeout: float) -> None:
+        self._process.join(timeout)
+
+
+def _work(command: list[str]) -> None:
+    os.setsid()
+    setproctitle(" ".join(command))  # So that `ps` tells the sites apart.
+    sys.argv = command[command.index(_WORKER) :]
+    worker = importlib.import_module(_WORKER)
+    worker.main(worker.parse_arguments())
+
+
+def _end_with_parent(scratch: Path) -> None:
+    os.read(sys.stdin.fileno(), 1)
+    _end(scratch)
+
+
+def _end(scratch: Path) -> None:
+    children = psutil.Process().children(recursive=True)
+    for child in children:
+        with suppress(psutil.NoSuchProcess):
+            child.kill()
+    while any(map(_is_alive, children)):
+        time.sleep(0.01)
+    shutil.rmtree(scratch, ignore_errors=True)
+    os._exit(0)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), Path(sys.argv[2]) if sys.argv[2:] else None)

@@ -1,0 +1,74 @@
+"""Reading and writing files safely."""
+
+import os
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import charset_normalizer
+
+from fedscan.errors import FedscanError
+
+_LITTER = {"thumbs.db", "desktop.ini", "__macosx"}
+
+
+def read_text(path: Path, *, limit_mb: int) -> str:
+    """Text as editors and spreadsheets save it."""
+    refuse_larger(path, limit_mb=limit_mb)
+    text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    if text is None:
+        raise FedscanError(f"{path}: is not a text file. Save it as UTF-8.")
+    return str(text)
+
+
+def refuse_larger(path: Path, *, limit_mb: int) -> None:
+    if path.stat().st_size > limit_mb * 2**20:
+        raise FedscanError(f"{path}: is larger than the limit of {limit_mb} MB. Check that it is the right file.")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a file to write. It takes the place of `path` only once it is whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: str | bytes, *, private: bool = False) -> None:
+    with replacing(path) as draft:
+        draft.touch(0o600 if private else 0o666)
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def refuse_occupied(folder: Path, besides: Collection[str] = ()) -> None:
+    if folder.exists() and (not folder.is_dir() or any(entry.name not in besides for entry in folder.iterdir())):
+        raise FedscanError(
+            f"{folder}: already exists, and nothing is overwritten. Name a new folder, or move this one."
+        )
+
+
+def refuse_existing(paths: Iterable[Path]) -> None:
+    for path in filter(Path.exists, paths):
+        raise FedscanError(f"{path}: already exists, and nothing is overwritten. Name another place, or move it.")
+
+
+def walk_files(root: Path) -> list[Path]:
+    """Every file below `root` in a fixed order, without hidden files and system litter."""
+    found: list[Path] = []
+    seen: set[Path] = set()
+    for folder, subfolders, names in os.walk(root, followlinks=True):
+        if (real := Path(folder).resolve()) in seen:  # A link can lead back to its own parent.
+            subfolders.clear()
+            continue
+        seen.add(real)
+        subfolders[:] = sorted(filter(_is_wanted, subfolders))
+        found += [Path(folder, name) for name in sorted(filter(_is_wanted, names))]
+    return found
+
+
+def _is_wanted(name: str) -> bool:
+    return not name.startswith((".", "~$")) and name.lower() not in _LITTER

@@ -1,0 +1,21 @@
+"""BUS-UCLM: `images/`, `masks/` and `INFO.csv`. A name such as `ABCD_001.png` starts with its patient."""
+
+from collections.abc import Iterator
+
+from fedscan.data.case import Case, Finding
+from fedscan.data.folder import Folder, unlisted
+from fedscan.data.tables import read_table
+
+
+def recognises(folder: Folder) -> bool:
+    return bool(folder.named("info.csv") and folder.named("images/[a-z][a-z][a-z][a-z]_[0-9][0-9][0-9].*"))
+
+
+def list_cases(folder: Folder) -> Iterator[Case | Finding]:
+    table = folder.only("info.csv")
+    listed = set()
+    for row in read_table(table, ("image", "label")):
+        image, mask = (folder.locate(table.parent, f"{home}/{row['image']}") for home in ("images", "masks"))
+        listed.add(image)
+        yield Case(image=image, masks=(mask,), label=row["label"].lower(), patient=image.name[:4].upper())
+    yield from unlisted((file for file in folder.images if file.parent.name.lower() == "images"), listed, table)

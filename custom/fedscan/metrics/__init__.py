@@ -1,0 +1,1 @@
+"""Scores: counted case by case at a site, and summarised before they leave it."""

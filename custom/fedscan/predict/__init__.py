@@ -1,0 +1,1 @@
+"""Using a saved model, with nothing but its folder."""

@@ -1,0 +1,5 @@
+"""Outlining lesions."""
+
+from fedscan.tasks.segmentation.module import Segmenter
+
+TASK = Segmenter

@@ -1,0 +1,148 @@
+"""The Lightning module that outlines lesions."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fedscan.algorithms.gmm import gmm_threshold
+from fedscan.artifacts.gallery import Picture
+from fedscan.data.case import NORMAL, Case
+from fedscan.data.drawing import overlay, png
+from fedscan.data.images import Mask, Pixels, UnusableFile
+from fedscan.data.regions import Box, largest_lesion, resized
+from fedscan.data.survey import read_case
+from fedscan.metrics.estimates import CaseScores
+from fedscan.metrics.segmentation import pixel_auc, score_outline
+from fedscan.tasks.augmentation import augment, standardise
+from fedscan.tasks.base import Rows, Sample, Task
+from fedscan.tasks.segmentation.losses import LOSSES
+
+_LEVELS = 2**16 - 1  # Samples are kept as 16-bit integers.
+_PRESENCE_WEIGHT = 0.5
+_BATCH = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Outline:
+    """The answer for one image, at its own size."""
+
+    probability: Pixels
+    has_lesion: bool
+
+    def mask(self, *, gmm: bool = False) -> Mask:
+        if not self.has_lesion:
+            return np.zeros(self.probability.shape, bool)
+        return self.probability > (gmm_threshold(self.probability) if gmm else 0.5)
+
+
+class Segmenter(Task):
+    def prepare(self, case: Case, image: Pixels, mask: Mask) -> Sample:
+        if not case.masks and case.label != NORMAL:
+            raise UnusableFile(case.image, "has no mask", "Add one, or label the image normal if it has no lesion.")
+        if self.study.segmentation.roi_margin is not None and not mask.any():
+            raise UnusableFile(case.image, "has no lesion to cut a region around", "Such studies use lesions only.")
+        image, mask = self._scored_part(image, mask)
+        return np.rint(np.stack([self._shrunk(image), self._resized(mask)]) * _LEVELS).astype(np.uint16)
+
+    def loss(self, batch: Tensor) -> Tensor:
+        images, masks = augment(*_unpack(batch), self.study.augmentation)
+        logits, presence = self._logits(images)
+        outline_loss = LOSSES[self.study.segmentation.loss]
+        if presence is None:
+            return outline_loss(logits, masks, each_image=self.study.segmentation.roi_margin is not None)
+        # Staying silent is mostly the presence head's job, which leaves the decoder free to outline boldly.
+        has_lesion = masks.flatten(1).any(dim=1)
+        loss = _PRESENCE_WEIGHT * functional.binary_cross_entropy_with_logits(presence, has_lesion.float())
+        loss = loss + (functional.softplus(logits).mean(dim=(1, 2, 3)) * ~has_lesion).mean()
+        return loss + outline_loss(logits[has_lesion], masks[has_lesion], each_image=True) if has_lesion.any() else loss
+
+    def score_samples(self, batch: Tensor) -> Rows:
+        images, masks = _unpack(batch)
+        outlines = self._outlines(images, flips=False)
+        # Half the peak, so that a lesion smaller than a working pixel is still a lesion.
+        truths = (mask > mask.max() / 2 for mask in masks[:, 0].numpy())
+        return [score_outline(outline.mask(), truth) for outline, truth in zip(outlines, truths, strict=True)]
+
+    def score_cases(self, cases: Sequence[Case]) -> CaseScores:
+        rows = []
+        for _, truth, outline in self._outline_cases(cases):
+            row = score_outline(outline.mask(), truth) | {"auc": pixel_auc(outline.probability, truth)}
+            if self.study.segmentation.gmm:
+                row |= {f"{name}_gmm": value for name, value in score_outline(outline.mask(gmm=True), truth).items()}
+            rows.append(row)
+        return CaseScores.from_rows(rows, [case.group for case in cases])
+
+    def illustrate(self, cases: Sequence[Case], scores: CaseScores) -> list[Picture]:
+        chosen = []
+        dice = scores.values.get("dice", np.empty(0))
+        if ranked := [index for index in np.argsort(-dice).tolist() if not np.isnan(dice[index])]:
+            places = {"Best": ranked[0], "Median": ranked[len(ranked) // 2], "Worst": ranked[-1]}
+            chosen += [(f"{place}: Dice {dice[index]:.2f}", cases[index]) for place, index in places.items()]
+        alarms = np.flatnonzero(scores.values.get("false_alarms", np.empty(0)) == 1)
+        chosen += [("A false alarm on a normal image", cases[index]) for index in alarms[:1]]
+        outlined = self._outline_cases([case for _, case in chosen])
+        return [
+            Picture(caption=caption, file=case.image.name, png=png(overlay(image, outline.mask(), truth), 400))
+            for (caption, case), (image, truth, outline) in zip(chosen, outlined, strict=True)
+        ]
+
+    def outline(self, images: Sequence[Pixels]) -> list[Outline]:
+        """A model of regions takes images already cut by `region`."""
+        batch = torch.from_numpy(np.stack([self._shrunk(image) for image in images]))[:, None]
+        small = self._outlines(batch, flips=self.study.segmentation.average_flips)
+        return [
+            Outline(resized(s.probability, image.shape), s.has_lesion) for s, image in zip(small, images, strict=True)
+        ]
+
+    def region(self, lesion: Box, shape: tuple[int, ...]) -> Box:
+        return lesion.grown(self.study.segmentation.roi_margin or 0, shape)
+
+    def _outline_cases(self, cases: Sequence[Case]) -> Iterator[tuple[Pixels, Mask, Outline]]:
+        for start in range(0, len(cases), _BATCH):
+            images, truths = zip(
+                *(self._scored_part(*read_case(case)) for case in cases[start : start + _BATCH]), strict=True
+            )
+            yield from zip(images, truths, self.outline(images), strict=True)
+
+    @torch.no_grad()
+    def _outlines(self, images: Tensor, *, flips: bool) -> list[Outline]:
+        self.eval()
+        images = standardise(images)
+        logits, presence = self._logits(torch.cat([images, images.flip(3)]) if flips else images)
+        probability = logits.sigmoid()
+        if flips:
+            probability = (probability[: len(images)] + probability[len(images) :].flip(3)) / 2
+        sureness = (
+            probability.amax(dim=(1, 2, 3))
+            if presence is None
+            else presence.view(-1, len(images)).mean(dim=0).sigmoid()
+        )
+        # Whoever drew a box has already said that there is a lesion.
+        threshold = self.study.segmentation.lesion_threshold if self.study.segmentation.roi_margin is None else 0
+        return list(map(Outline, probability[:, 0].cpu().numpy(), (sureness >= threshold).tolist()))
+
+    def _logits(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
+        output = self.run_network(images)
+        return (output.float(), None) if isinstance(output, Tensor) else (output[0].float(), output[1].float())
+
+    def _scored_part(self, image: Pixels, mask: Mask) -> tuple[Pixels, Mask]:
+        if self.study.segmentation.roi_margin is None:
+            return image, mask
+        region = self.region(largest_lesion(mask), image.shape).slices
+        return image[region], mask[region]
+
+    def _shrunk(self, image: Pixels) -> Pixels:
+        small = self._resized(image)
+        return (small - small.min()) / (np.ptp(small) or 1)
+
+    def _resized(self, pixels: Pixels | Mask) -> Pixels:
+        return resized(pixels, (self.study.image_size,) * 2)
+
+
+def _unpack(batch: Tensor) -> tuple[Tensor, Tensor]:
+    images, masks = (batch.float() / _LEVELS).split(1, dim=1)
+    return images, masks

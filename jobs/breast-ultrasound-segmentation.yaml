@@ -1,0 +1,11 @@
+# Finds and outlines lesions in whole breast ultrasound images. The study to start from.
+dataset: breast-ultrasound
+model:
+  name: unet-convnext
+image_size: 192
+rounds: 20
+batch_size: 8
+optimizer:
+  learning_rate: 0.001
+  backbone_factor: 0.3
+  max_gradient_norm: 1
