@@ -27,6 +27,7 @@ MAX_VECTORS = 6
 _FULL_SCALE = 2 ** (DIGIT_BITS - 1) - 1
 _FINE = 1000  # Stands in the place of an exponent for a tensor of three digits a value.
 _FINE_DIGITS = 3
+_PRECISION_BUDGET = 128  # Every site rounding the same way then costs 128/2 steps of 2^-20 of a peak: 6e-5.
 _FINE_STEPS = 2.0**44
 _TALLIES = 2  # The weight and the seal, ahead of the site flags and the exponents.
 
@@ -64,7 +65,7 @@ class Average:
 
 def weight_unit(site_weights: Sequence[int]) -> int:
     """Large enough that the heaviest site's values fit its digits, unless that would cost precision."""
-    return min(len(site_weights) * max(site_weights), 4 * sum(site_weights))
+    return min(len(site_weights) * max(site_weights), _PRECISION_BUDGET * sum(site_weights) // len(site_weights))
 
 
 def peaks(weights: Mapping[str, NDArray[Any]]) -> dict[str, float]:

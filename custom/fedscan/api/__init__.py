@@ -1,7 +1,8 @@
 """fedscan from Python: one function for each command. Each loads only what it needs."""
 
 from fedscan.api.checking import check
+from fedscan.api.deploying import check_site, poc, provision
 from fedscan.api.running import demo, export, report, simulate
 from fedscan.api.using import evaluate, predict
 
-__all__ = ["check", "demo", "evaluate", "export", "predict", "report", "simulate"]
+__all__ = ["check", "check_site", "demo", "evaluate", "export", "poc", "predict", "provision", "report", "simulate"]

@@ -1,23 +1,16 @@
 """Settles which simulated site reads which data."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from fedscan.config.document import NAME_PATTERN
-from fedscan.config.site import Dataset
-from fedscan.config.study import MAX_SITES, Study
+from fedscan.config.site import Dataset, refuse_bad_site_names, refuse_site_count
+from fedscan.config.study import Study
 from fedscan.errors import DataError, FedscanError, StudyError
 
 
 def named_sites(sites: Mapping[str, str | Path]) -> dict[str, Dataset]:
     """Looks at each folder without decoding it, so that a wrong path is refused at once."""
-    _refuse_count(len(sites))
-    for name in sites:
-        if not re.fullmatch(NAME_PATTERN, name) or name.lower() == "server":
-            raise StudyError(f"A site cannot be named '{name}'. Use letters, digits, '-' and '_', and not 'server'.")
-        if sum(other.lower() == name.lower() for other in sites) > 1:
-            raise StudyError(f"Two sites are named '{name}'. Rename one.")
+    refuse_bad_site_names(list(sites))
 
     from fedscan.layouts import recognise
 
@@ -32,7 +25,7 @@ def named_sites(sites: Mapping[str, str | Path]) -> dict[str, Dataset]:
 
 def dealt_sites(count: int, folder: Path) -> dict[str, Dataset]:
     """Where `write_deal` will put each site's manifest."""
-    _refuse_count(count)
+    refuse_site_count(count)
     return {f"site-{number}": Dataset(path=folder / f"site-{number}.csv") for number in range(1, count + 1)}
 
 
@@ -60,8 +53,3 @@ def write_deal(data: Path, sites: Mapping[str, Dataset], study: Study, skew: flo
     for index, (dataset, hand) in enumerate(zip(sites.values(), hands, strict=True)):
         write_manifest(dataset.path, hand + unusable[index :: len(sites)])
     write_findings(dataset.path.with_name("findings.csv"), surveyed.findings)
-
-
-def _refuse_count(count: int) -> None:
-    if not 1 <= count <= MAX_SITES:
-        raise StudyError(f"There cannot be {count} sites. Use 1 to {MAX_SITES}.")

@@ -85,7 +85,7 @@ def predict(
     if card.preprocessing.roi_margin is not None and bool(box) == bool(boxes):
         raise StudyError(f"{model}: this model outlines a lesion in a box. Give --box x0,y0,x1,y1 or --boxes TABLE.")
     given = read_boxes(Path(boxes), images) if boxes else None
-    given = dict.fromkeys(images, [parse_box(box.split(","), "--box")]) if box else given
+    given = {image: [parse_box(box.split(","), "--box")] for image in images} if box else given
 
     from fedscan.predict.masks import ENDINGS, Marked, write_masks
     from fedscan.tasks import trained_task

@@ -14,6 +14,5 @@ def main() -> None:
     except FedscanError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:  # No permission, a full disk, a folder where a file was due.
-        sys.exit(
-            f"Error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}. Put that right, and try again."
-        )
+        file = f"{error.filename}: " if error.filename else ""
+        sys.exit(f"Error: {file}{error.strerror or error}. Put that right, and try again.")

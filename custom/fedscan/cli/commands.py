@@ -2,13 +2,14 @@
 
 import itertools
 import json
+import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from fedscan import __version__
-from fedscan.errors import DataError, StudyError
+from fedscan.errors import DataError, FedscanError, StudyError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -113,6 +114,50 @@ def export(
 
     job = api.export(study, out, sites=_pairs(site), settings=settings or [], resume=resume)
     print(f"Wrote the job to {out}. Sites that list approved studies need: {job.study.fingerprint}")
+
+
+@app.command()
+def provision(
+    project: Annotated[Path, typer.Argument(help="An NVFlare project file, such as provisioning/project.yml.")],
+    out: Annotated[Path, typer.Option(help="Where kits and the root key are kept. Use the same one every time.")],
+    renew: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Issues a new certificate. Repeat it.")
+    ] = None,
+) -> None:
+    """Makes a startup kit for the server, each hospital and the coordinator."""
+    from fedscan import api
+
+    kits = api.provision(project, out, renew=renew or [])
+    print(f"Kits are in {kits}: {', '.join(sorted(kit.name for kit in kits.iterdir() if kit.is_dir()))}.")
+    print(f"Give each participant its own, privately. Keep {kits.parent / 'state'} secret: it holds the root key.")
+
+
+@app.command()
+def poc(
+    study: StudyArgument,
+    out: Annotated[Path, typer.Option(help="A new folder for the POC workspace.")],
+    site: Sites = None,
+    port: Annotated[int, typer.Option(help="The server's port, on loopback.")] = 8002,
+) -> None:
+    """Prepares NVFlare's POC mode, with each site offering the study's dataset."""
+    from fedscan import api
+
+    kits = api.poc(study, out, sites=_pairs(site), port=port)
+    print(f"Kits are in {kits}. Next:")
+    print(f"  export NVFLARE_POC_WORKSPACE={shlex.quote(str(out.absolute()))}\n  nvflare poc start")
+    print(f"  fedscan export {shlex.quote(str(study))} --out job\n  nvflare job submit -j job")
+
+
+@app.command()
+def check_site(kit: Annotated[Path, typer.Argument(help="This hospital's startup kit.")]) -> None:
+    """Checks a hospital's kit, versions, data and connection before it joins."""
+    from fedscan import api
+
+    verdicts = api.check_site(kit)
+    for verdict in verdicts:
+        print(f"{'ok  ' if verdict.passed else 'FAIL'}  {verdict.subject}: {verdict.detail}")
+    if not all(verdict.passed for verdict in verdicts):
+        raise FedscanError(f"{kit}: is not ready to join. Put right each line marked FAIL.")
 
 
 @app.command()

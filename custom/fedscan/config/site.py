@@ -1,13 +1,15 @@
 """A hospital's own file, `local/fedscan.yaml`: the data that it offers, and the rules that no job can override."""
 
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from fedscan.config.document import Name, Section, read_document, validated
-from fedscan.config.study import Study
-from fedscan.errors import RunError
+from fedscan.config.document import NAME_PATTERN, Name, Section, read_document, validated
+from fedscan.config.study import MAX_SITES, Study
+from fedscan.errors import RunError, StudyError
 
 SITE_FILE = "fedscan.yaml"
 
@@ -71,3 +73,17 @@ def load_site_file(path: Path) -> SiteFile:
         for name, dataset in site.datasets.items()
     }
     return site.model_copy(update={"datasets": datasets})
+
+
+def refuse_bad_site_names(names: Sequence[str]) -> None:
+    refuse_site_count(len(names))
+    for name in names:
+        if not re.fullmatch(NAME_PATTERN, name) or name.lower() == "server":
+            raise StudyError(f"A site cannot be named '{name}'. Use letters, digits, '-' and '_', and not 'server'.")
+        if sum(other.lower() == name.lower() for other in names) > 1:
+            raise StudyError(f"Two sites are named '{name}'. Rename one.")
+
+
+def refuse_site_count(count: int) -> None:
+    if not 1 <= count <= MAX_SITES:
+        raise StudyError(f"There cannot be {count} sites. Use 1 to {MAX_SITES}.")

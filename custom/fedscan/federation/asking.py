@@ -14,7 +14,7 @@ from nvflare.apis.signal import Signal
 
 from fedscan.errors import FedscanError, RunError
 from fedscan.federation.messages import Order, Payload, Reply
-from fedscan.federation.nvflare_internals import TaskBell, reported_dead
+from fedscan.federation.nvflare_internals import TaskBell, recognise_restarted_sites, reported_dead
 
 _WATCH_SECONDS = 0.5  # For aborts, deaths and the deadline. An answer wakes the controller at once.
 
@@ -39,6 +39,7 @@ class AskingController(Controller):
     dead_sites_return = True
 
     def start_controller(self, fl_ctx: FLContext) -> None:
+        recognise_restarted_sites(fl_ctx)
         self._bell = TaskBell(fl_ctx)
         self._silent: set[str] = set()
 

@@ -52,3 +52,18 @@ class TaskBell:
         rung.wait(_LONGEST_HOLD_SECONDS)
         self._seats.release()
         return self._answer(client, fl_ctx)
+
+
+def recognise_restarted_sites(fl_ctx: FLContext) -> None:
+    """A job learns its sites' tokens once, at its start. This makes it ask again when it meets a new one."""
+    engine, job_id = fl_ctx.get_engine(), fl_ctx.get_job_id()
+
+    class Clients(dict[str, Any]):
+        def get(self, token: str, default: Any = None) -> Any:
+            if token not in self and token in (latest := engine._retrieve_clients_data(job_id) or {}):
+                engine.client_manager.set_clients(Clients(latest))
+                return latest[token]
+            return super().get(token, default)
+
+    if not is_simulated(fl_ctx):
+        engine.client_manager.set_clients(Clients(engine.client_manager.clients))

@@ -13,6 +13,7 @@ from fedscan.federation.job import JOB_FILE, Job
 from fedscan.federation.nvflare_internals import is_simulated
 
 STORE = "fedscan"  # In a kit, beside the job folders that NVFlare makes and deletes.
+RESTARTS = 3  # How often a killed job process is started again.
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ from fedscan.artifacts.results import RESULTS_FILE, Results
 from fedscan.errors import FedscanError
 from fedscan.federation.export import write_starting_weights
 from fedscan.federation.job import APP, START_FILE, Job
+from fedscan.federation.place import RESTARTS
 from fedscan.federation.simulation import JOB_FOLDER, WORKSPACE_FOLDER
 
 _WORKER = "nvflare.private.fed.app.simulator.simulator_worker"
@@ -37,7 +38,6 @@ _PRELOADED = [
     "fedscan.tasks.segmentation",
     "fedscan.report.page",
 ]
-_RESTARTS = 3
 _BYTES_A_SITE, _COPIES_OF_WEIGHTS = 2**29, 25
 # CUDA does not survive a fork.
 _PROCESSES: Any = multiprocessing.get_context("spawn" if Path("/dev/nvidiactl").exists() else "forkserver")
@@ -97,7 +97,7 @@ def _simulate(job: Job, run: Path) -> None:
             with simulator.server.engine.new_context() as fl_ctx:
                 server.handle_dead_job(client.client_name, fl_ctx)
             deaths[client.client_name] += 1
-            if job.study.quorum and deaths[client.client_name] <= _RESTARTS:
+            if job.study.quorum and deaths[client.client_name] <= RESTARTS:
                 return False, client, None  # As a hospital's service manager would, start it again.
             while server.status != "done":  # If every thread returned, the simulator would abort the controller.
                 time.sleep(0.2)

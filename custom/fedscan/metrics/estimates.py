@@ -50,7 +50,7 @@ class CaseScores:
 
     def _applicable(self, min_cases: int) -> list[tuple[str, NDArray[np.float64], NDArray[np.str_]]]:
         applies = {name: ~np.isnan(values) for name, values in self.values.items()}
-        groups = np.array(self.groups)
+        groups = np.array(list(self.groups))
         return [
             (name, self.values[name][keep], groups[keep]) for name, keep in applies.items() if keep.sum() >= min_cases
         ]

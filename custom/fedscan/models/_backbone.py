@@ -1,5 +1,6 @@
 """Fetches pretrained weights for timm backbones."""
 
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -23,6 +24,6 @@ def pretrained_arguments(backbone: str, options: Network, start: bool) -> Iterat
     except Exception as error:  # The hub's client and timm raise many kinds.
         raise ModelError(
             f"The starting weights could not be loaded from {options.weights or 'the internet'} "
-            f"({str(error).splitlines()[0][:200]}). Download model.safetensors from huggingface.co/timm/{backbone} "
+            f"({textwrap.shorten(str(error), 200) or type(error).__name__}). Download model.safetensors from huggingface.co/timm/{backbone} "
             "and give its path as model.weights, or set model.pretrained to false."
         ) from None

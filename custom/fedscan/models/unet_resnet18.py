@@ -39,5 +39,5 @@ def _convolve_doubled(features: Tensor, weight: Tensor) -> Tensor:
 
 def build(options: Network, start: bool) -> nn.Module:
     with pretrained_arguments(_BACKBONE, options, start) as arguments:
-        weights = "imagenet" if arguments.pop("pretrained") else None
+        weights = arguments.pop("pretrained") or None
         return UNetResNet18(smp.Unet(f"tu-{_BACKBONE}", encoder_weights=weights, in_channels=1, **arguments))

@@ -1,0 +1,1 @@
+"""Measures fedscan beside what it replaces. `make benchmark` runs it."""

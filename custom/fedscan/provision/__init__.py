@@ -1,0 +1,1 @@
+"""Startup kits with safe settings, and the components that those settings install."""

@@ -1,0 +1,190 @@
+import json
+import shutil
+import zipfile
+
+import pytest
+
+from tests.end_to_end.consortium import SERVER, Consortium, provision
+from tests.end_to_end.tools import (
+    assert_same_model,
+    child_with,
+    results_of,
+    run,
+    site_options,
+    wait_for,
+    wait_for_round,
+)
+
+MARKER = "zq7marker"
+
+
+def with_markers(source, folder):
+    """The same cases, with the marker in each folder, file name and patient id, and one unreadable image."""
+    shutil.copytree(source, folder)
+    for path in list(folder.glob("*/*.png")):
+        path.rename(path.with_name(path.name.replace("phantom", MARKER)))
+    (folder / "images" / f"{MARKER}-cut.png").write_bytes(b"cut")
+    manifest = (folder / "manifest.csv").read_text().replace("phantom", MARKER)
+    (folder / "manifest.csv").write_text(f"{manifest}images/{MARKER}-cut.png,,normal,{MARKER},,\n")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory, hospitals):
+    root = tmp_path_factory.mktemp("consortium")
+    with Consortium(
+        root, {name: with_markers(data, root / f"{MARKER}-{name}") for name, data in hospitals.items()}
+    ) as ours:
+        ours.start_all()
+        yield ours
+
+
+@pytest.fixture
+def consortium(running):
+    for name in running.datasets:
+        running.write_site_file(name)
+    return running
+
+
+def site_results(consortium, name, job):
+    run_id = json.loads((job / "app" / "config" / "fedscan.json").read_text())["run"]
+    return consortium.kits / name / "fedscan" / "results" / f"tiny-{run_id}"
+
+
+def problem_of(consortium, job):
+    job_id = consortium.submit(job)
+    assert consortium.wait(job_id) == "FINISHED:EXECUTION_EXCEPTION"
+    return results_of(consortium.download(job_id) / "workspace")["problem"]
+
+
+def test_a_hospital_can_check_itself(consortium):
+    output = run("fedscan", "check-site", consortium.kits / "a")
+    assert "72 usable cases, 1 left out" in output and "accept each other's certificates" in output
+
+
+def test_a_study_runs_and_everyone_gets_their_part(consortium, tiny_study):
+    consortium.write_site_file("a", share_own_model=True)
+    consortium.write_site_file("c", min_cases=20)
+    job = consortium.export(tiny_study, "whole", "baselines=true")
+    job_id = consortium.submit(job)
+    assert consortium.wait(job_id) == "FINISHED:COMPLETED"
+
+    download = consortium.download(job_id)
+    run("fedscan", "report", download)
+    results = results_of(download / "workspace")
+    assert results["encrypted"] and not results["simulated"] and results["test"]["dice"] > 0.6
+    assert results["sites"]["c"]["test"] == {} and results["rounds"][0]["validation"]["c"] == {}
+    assert set(results["sites"]["b"]["models"]) == {"own", "alone:a", "alone:b"}
+    assert "image/png" not in (download / "workspace" / "report.html").read_text()
+    assert not list(download.rglob("model.safetensors"))
+    own = site_results(consortium, "a", job)
+    assert MARKER in (own / "report.html").read_text() and (own / "model" / "model.json").exists()
+    assert (consortium.kits / "a" / "fedscan" / "sent.log").read_text().count("encrypted weights for 'train") == 6
+
+
+def test_sites_refuse_what_their_policy_forbids_and_keep_their_errors(consortium, tiny_study):
+    assert "requires encryption" in problem_of(consortium, consortium.export(tiny_study, "clear", "encryption=false"))
+    assert "wants 3 sites" in problem_of(consortium, consortium.export(tiny_study, "few", "quorum=2"))
+
+    job = consortium.export(tiny_study, "edited")
+    config = job / "app" / "config" / "config_fed_client.json"
+    original = config.read_text()
+    config.write_text(json.dumps(json.loads(original) | {"task_result_filters": []}))
+    assert "would have sent its update unencrypted" in problem_of(consortium, job)
+
+    config.write_text(original)
+    (consortium.kits / "b" / "local" / "fedscan.yaml").write_text(f"datasets: {{phantoms: /nowhere/{MARKER}}}")
+    assert "Site b: it has a problem with its data" in problem_of(consortium, job)
+    assert MARKER in (consortium.kits / "b" / "fedscan" / "problems.log").read_text()
+
+
+def test_jobs_with_code_or_paths_are_refused(consortium, tiny_study, hospitals):
+    job = consortium.root / "paths"
+    run("fedscan", "export", tiny_study, "--out", job, *site_options(hospitals))
+    output = consortium.console(f"submit_job {job}")
+    assert "Submitted job" not in output and "BYOC not permitted" in output
+    shutil.rmtree(job / "app" / "custom")
+    assert "names paths" in problem_of(consortium, job)
+
+
+def test_the_console_reads_nothing_from_a_site(consortium):
+    commands = [f"{command} fedscan/problems.log" for command in ("cat b", "head b", "grep b where")]
+    output = consortium.console(*commands, "ls b", "pwd b", "sys_info client b", "report_env b")
+    assert MARKER not in output and "startup" not in output and str(consortium.kits / "b") not in output
+    assert "This site refuses" in output or "not authorized" in output.lower()
+
+
+def test_another_projects_site_cannot_join(consortium):
+    stranger = provision(consortium.root / "other", ["d"], consortium.port) / "d"
+    assert "certificates do not match" in run("fedscan", "check-site", stranger, succeeds=False)
+    shutil.copy(
+        consortium.kits / "a" / "startup" / "rootCA.pem", stranger / "startup"
+    )  # Now only the server can object.
+    (stranger / "startup" / "signature.json").unlink()
+    assert "certificates do not match" in run("fedscan", "check-site", stranger, succeeds=False)
+    consortium.start("d", stranger)
+    wait_for(lambda: "rror" in (consortium.root / "d.out").read_text(), 60)
+    assert "Registered clients: 3" in consortium.console("check_status server")
+    consortium.kill("d")
+
+
+def test_sites_die_and_rejoin_and_the_job_can_be_aborted(consortium, tiny_study):
+    def wait_until(sites):
+        seen = len(results_of(folder)["rounds"])
+        return wait_for(lambda: [e for e in results_of(folder)["rounds"][seen:] if e["sites"] == list(sites)])[0]
+
+    for name in "abc":
+        consortium.write_site_file(name, min_sites=2)
+    job_id = consortium.submit(consortium.export(tiny_study, "long", "rounds=5000", "quorum=2", "deadline_seconds=15"))
+    wait_for_round(folder := consortium.folder_of(job_id), 1)
+    wait_until("abc")
+
+    consortium.kill("b")
+    assert "b" in wait_until("ac")["absent"]
+    consortium.start("b")
+    wait_until("abc")
+
+    rounds = len(results_of(folder)["rounds"])
+    child_with(consortium.processes["c"], "worker_process").kill()
+    wait_for_round(folder, rounds + 2)
+    wait_until("abc")
+
+    consortium.console(f"abort_job {job_id}")
+    assert consortium.wait(job_id) == "FINISHED:ABORTED"
+    wait_for(lambda: not any(child_with(consortium.processes[name], "worker_process") for name in "abc"), 60)
+
+
+def test_after_everything_is_killed_submitting_again_ends_with_the_unbroken_model(consortium, tiny_study):
+    for name in "abc":
+        consortium.write_site_file(name, release_model=True)
+    settings = ("rounds=12", "strategy=fedbn", "release_model=true")
+    unbroken, broken = (consortium.export(tiny_study, name, *settings) for name in ("unbroken", "broken"))
+    assert consortium.wait(consortium.submit(unbroken)) == "FINISHED:COMPLETED"
+
+    lost = consortium.submit(broken)
+    wait_for_round(consortium.folder_of(lost), 3)
+    for name in (SERVER, "a", "b"):
+        consortium.kill(name)
+    consortium.start_server()
+    for name in "ab":
+        consortium.start(name)
+    consortium.wait_for_sites()
+    assert consortium.wait(lost) == "FINISHED:ABANDONED"
+    assert consortium.wait(job_id := consortium.submit(broken)) == "FINISHED:COMPLETED"
+
+    assert_same_model(*(site_results(consortium, "a", job) / "model" for job in (broken, unbroken)))
+    released = consortium.download(job_id) / "workspace" / "model"
+    assert_same_model(released, site_results(consortium, "b", unbroken) / "global-model")
+    log = (consortium.kits / "a" / "fedscan" / "sent.log").read_text()
+    assert log.count(f"job {job_id} train:") <= 9
+
+
+def test_no_marker_reached_the_server_or_the_coordinator(consortium):
+    files = [
+        p for kit in (SERVER, "coordinator@example.org") for p in (consortium.kits / kit).rglob("*") if p.is_file()
+    ]
+    contents = [path.read_bytes() for path in (*files, consortium.root / f"{SERVER}.out")]
+    for archive in map(zipfile.ZipFile, filter(zipfile.is_zipfile, files)):
+        contents += map(archive.read, archive.namelist())
+    assert any(b"problem with its data" in content for content in contents)
+    assert not any(MARKER.encode() in content for content in contents)

@@ -1,0 +1,86 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedscan.config.bundled import bundled
+from fedscan.config.document import apply_settings, validated
+from fedscan.config.site import Policy, load_site_file
+from fedscan.config.study import Study, load_study
+from fedscan.errors import FedscanError, RunError, StudyError
+
+
+@pytest.mark.parametrize("path", sorted(bundled("jobs").glob("*.yaml")), ids=lambda path: path.stem)
+def test_shipped_studies_are_found_by_name_and_encrypted(path):
+    assert load_study(path.stem) == load_study(path) and load_study(path).encryption
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("round=3", "unknown key 'round'. Did you mean 'rounds'"),
+        ("model.nam=unet", "Did you mean 'name'"),
+        ("strategy=fedavgg", "Did you mean 'fedavg'"),
+        ("rounds=0", "'rounds' cannot be '0'"),
+        ("rounds=many", "'rounds' cannot be 'many'"),
+        ("image_size=100", "multiple of 32"),
+        ("optimizer.learning_rate=nan", "finite"),
+        ("dataset=../x", "Use only letters"),
+        ("labels=[a, A]", "twice"),
+        ("rounds", "KEY=VALUE"),
+        ("labels=" + "[" * 500, "nests more than"),
+    ],
+)
+def test_mistakes_are_named(setting, message):
+    with pytest.raises(StudyError, match=message):
+        load_study("demo", [setting])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_study_reads_the_same_as_people_type_it(tmp_path, encoding):
+    path = tmp_path / "s.yaml"
+    text = "Dataset: 007\r\nBatch size: 4\r\nSTRATEGY: FedBN\r\nLabels: [No, Bénin]\r\nEncryption: No\r\nseed:\r\n"
+    path.write_bytes((text + "Optimizer: {learning-rate: 1e-3}").encode(encoding))
+    assert load_study(path) == Study(
+        name="s", dataset="007", batch_size=4, strategy="fedbn", labels=("no", "bénin"), encryption=False
+    )
+
+
+def test_a_key_given_twice_is_refused(tmp_path):
+    (tmp_path / "s.yaml").write_text("dataset: d\nrounds: 2\nRounds: 3")
+    with pytest.raises(StudyError, match="'rounds' is given twice"):
+        load_study(tmp_path / "s.yaml")
+
+
+@given(st.sampled_from(sorted(Study.model_fields)), st.text("[]{}:,-. \n'\"ab01!&*#", max_size=12))
+def test_any_setting_gives_a_study_or_a_clear_error(key, text):
+    try:
+        assert isinstance(validated(Study, apply_settings({"dataset": "d"}, [f"{key}={text}"]), "file"), Study)
+    except FedscanError as error:
+        assert "file" in str(error) or key in str(error)
+
+
+def test_resuming_allows_more_rounds_and_names_any_other_change():
+    earlier = load_study("demo")
+    longer = load_study("demo", ["rounds=99"])
+    longer.refuse_changes_from(earlier)
+    assert longer.fingerprint == earlier.fingerprint != load_study("demo", ["seed=1"]).fingerprint
+    with pytest.raises(StudyError, match=r"model\.width was 8 and is now 4; rounds was 10 and is now 2"):
+        load_study("demo", ["model.width=4", "rounds=2"]).refuse_changes_from(earlier)
+
+
+def test_the_shipped_site_file_states_the_default_policy():
+    assert load_site_file(bundled("provisioning") / "fedscan.yaml").policy == Policy()
+
+
+@pytest.mark.parametrize(
+    ("policy", "settings", "cause"),
+    [
+        (Policy(), ["encryption=false"], "requires encryption"),
+        (Policy(), ["release_model=true"], "does not release"),
+        (Policy(approved_studies=[load_study("demo").fingerprint]), ["seed=1"], "approved_studies"),
+    ],
+)
+def test_policy(policy, settings, cause):
+    policy.admit(load_study("demo"))
+    with pytest.raises(RunError, match=cause):
+        policy.admit(load_study("demo", settings))

@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+import torch
+
+from fedscan.config.site import Dataset
+from fedscan.config.study import load_study
+from fedscan.layouts import survey_dataset
+from fedscan.tasks import build_task
+from fedscan.tasks.augmentation import augment
+from fedscan.tasks.base import learning_rate_factor
+from fedscan.tasks.learner import Learner
+
+
+@pytest.fixture
+def new_learner(tiny_study, hospitals):
+    def make(*settings):
+        task = build_task(study := load_study(tiny_study, settings))
+        return Learner(task, [survey_dataset(Dataset(path=hospitals["c"]), study, task.prepare)], "c", lambda: False)
+
+    return make
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+def test_the_optimiser_and_schedule_carry_through_a_restart(new_learner, optimizer):
+    unbroken, restarted, forgetful = (new_learner(f"optimizer.name={optimizer}") for _ in range(3))
+    unbroken.train_round(1, of=4, epochs=1)
+    restarted.restore_optimizer(unbroken.optimizer_state())
+    for learner in (restarted, forgetful):
+        learner.task.load_weights(unbroken.task.weights())
+    heads = []
+    for learner in (unbroken, restarted, forgetful):
+        learner.train_round(2, of=4, epochs=1)
+        heads.append(learner.task.weights()["head.weight"])
+    assert np.array_equal(heads[0], heads[1]) and not np.array_equal(heads[0], heads[2])
+    assert learning_rate_factor(0.5) < restarted.task.optimizer.param_groups[1]["lr"] / 0.01 < learning_rate_factor(0.4)
+
+
+def test_fedprox_adds_the_gradient_of_its_penalty(new_learner):
+    task = new_learner("proximal_mu=0.3").task
+    task.anchor = [torch.randn_like(parameter) for parameter in task.parameters()]
+    penalty = 0.3 / 2 * sum((p - a).square().sum() for p, a in zip(task.parameters(), task.anchor, strict=True))
+    expected = torch.autograd.grad(penalty, list(task.parameters()))
+    for parameter in task.parameters():
+        parameter.grad = torch.zeros_like(parameter)
+    task.on_before_optimizer_step(task.optimizer)
+    torch.testing.assert_close([parameter.grad for parameter in task.parameters()], list(expected))
+
+
+def test_batch_norm_is_found_by_type_whatever_its_name(new_learner):
+    task = new_learner("model.name=unet-resnet18").task
+    names = set(task.batch_norm_names())
+    assert {"encoder.model.layer2.0.downsample.1.weight", "decoder.blocks.0.conv1.1.running_var"} <= names
+    assert len(names) == 5 * sum(isinstance(layer, torch.nn.BatchNorm2d) for layer in task.modules())
+
+
+def test_the_presence_head_learns(new_learner):
+    learner = new_learner("model.name=unet-convnext", "optimizer.learning_rate=0.0003")
+    before = learner.task.weights()
+    assert np.isfinite(learner.train_round(1, of=1, epochs=1))
+    assert not np.array_equal(before["presence.1.weight"], learner.task.weights()["presence.1.weight"])
+
+
+@pytest.mark.parametrize("recipe", ["standard", "perspective"])
+def test_masks_move_with_their_images(recipe):
+    torch.manual_seed(0)
+    masks = torch.zeros(16, 1, 64, 64)
+    masks[..., 20:36, 14:30] = 1
+    images, moved = augment(masks.clone(), masks, recipe)
+    assert len({float(mask.sum()) for mask in moved}) == 16
+    assert all(np.corrcoef(image.ravel(), mask.ravel())[0, 1] > 0.97 for image, mask in zip(images, moved, strict=True))
