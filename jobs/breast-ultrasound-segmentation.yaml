@@ -3,7 +3,7 @@ dataset: breast-ultrasound
 model:
   name: unet-convnext
 image_size: 192
-rounds: 20
+rounds: 16
 batch_size: 8
 optimizer:
   learning_rate: 0.001

@@ -10,7 +10,7 @@ COPY jobs /source/jobs
 COPY provisioning /source/provisioning
 RUN pip install --no-cache-dir /source && rm -r /source
 # The user's id may have no entry in the image, and PyTorch and Matplotlib look for one.
-ENV HOME=/tmp USER=fedscan
+ENV HOME=/tmp USER=fedscan FEDSCAN_HOME=/kit/fedscan
 USER 1000
 WORKDIR /kit
 CMD ["/kit/startup/sub_start.sh", "--once"]

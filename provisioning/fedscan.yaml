@@ -3,6 +3,13 @@
 # The name that a study asks for, and the folder or manifest that holds it here.
 datasets:
 #  breast-ultrasound: /data/breast-ultrasound
+#  lung-ct:
+#    path: /data/lung-ct
+#    label_map: {cancer: malignant, unclear: ignore}
+#    exclude_patients: [00417, 00522]
+
+# Training uses every core, unless this says fewer.
+# threads: 4
 
 policy:
   require_encryption: true

@@ -1,4 +1,5 @@
 import os
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +10,12 @@ from fedscan.data.phantoms import SCANNERS, write_phantoms
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_home(tmp_path_factory):
+    """Keeps the tests' cache and remembered splits apart from the user's."""
+    os.environ["FEDSCAN_HOME"] = str(tmp_path_factory.mktemp("home"))
 
 
 @pytest.fixture(scope="session")
@@ -32,7 +39,13 @@ def hospitals(tmp_path_factory):
 def tiny_study(tmp_path_factory):
     path = tmp_path_factory.mktemp("study") / "tiny.yaml"
     path.write_text(
-        "dataset: phantoms\nmodel: {name: unet, width: 4}\nimage_size: 32\nrounds: 6\nepochs: 2\nbatch_size: 8\n"
-        "optimizer: {learning_rate: 0.01}\n"
+        "dataset: phantoms\nmodel: {name: unet, width: 8}\nimage_size: 32\nrounds: 6\nepochs: 2\nbatch_size: 8\n"
+        "optimizer: {learning_rate: 0.004}\n"
     )
     return path
+
+
+@pytest.fixture(scope="session")
+def dicom_tools():
+    if not (shutil.which("dsrdump") and shutil.which("dciodvfy")):
+        pytest.skip("dcmtk and dicom3tools are not installed")

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 import yaml
 
+from fedscan.config.site import share_of_cores
 from fedscan.provision.kits import shipped_project
 from tests.end_to_end.tools import kill_tree, run, started, wait_for
 
@@ -35,7 +36,11 @@ class Consortium(ExitStack):
         self.kits = provision(root, datasets, self.port)
 
     def write_site_file(self, name, dataset="phantoms", **policy):
-        site_file = {"datasets": {dataset: str(self.datasets[name])}, "policy": policy}
+        site_file = {
+            "datasets": {dataset: str(self.datasets[name])},
+            "policy": policy,
+            "threads": share_of_cores(len(self.datasets)),
+        }
         (self.kits / name / "local" / "fedscan.yaml").write_text(yaml.safe_dump(site_file))
 
     def start(self, name, kit=None):
@@ -70,15 +75,15 @@ class Consortium(ExitStack):
 
     def submit(self, job):
         output = self.console(f"submit_job {job}")
-        assert (found := re.search(r"Submitted job: (\S+)", output)), output
-        return found[1]
+        assert "Submitted job" in output, output
+        return re.search(r"Submitted job: (\S+)", output)[1]
 
     def folder_of(self, job_id):
         return self.kits / SERVER / job_id
 
     def wait(self, job_id):
         """The job's final status."""
-        wait_for(lambda: "FINISHED" in (self.kits / SERVER / "fedscan" / "jobs" / job_id / "meta").read_text(), 1500)
+        wait_for(lambda: "FINISHED" in (self.kits / SERVER / "fedscan" / "jobs" / job_id / "meta").read_text(), 400)
         return re.search(r"FINISHED:\w+", self.console(f"list_jobs {job_id}"))[0]
 
     def download(self, job_id):

@@ -2,7 +2,7 @@ import json
 import subprocess
 
 from tests.end_to_end.consortium import free_port
-from tests.end_to_end.tools import BIN, ENVIRONMENT, results_of, run, site_options
+from tests.end_to_end.tools import BIN, environment, results_of, run, site_options
 
 
 def test_poc_mode(tiny_study, hospitals, tmp_path):
@@ -14,7 +14,7 @@ def test_poc_mode(tiny_study, hospitals, tmp_path):
         with (tmp_path / "start.log").open("w") as log:  # The services would hold a pipe open.
             subprocess.run(
                 [BIN / "nvflare", "poc", "start"],
-                env=ENVIRONMENT | env,
+                env=environment(env),
                 stdout=log,
                 stderr=log,
                 check=True,

@@ -13,14 +13,15 @@ import psutil
 from safetensors.numpy import load_file
 
 BIN = Path(sys.executable).parent
-ENVIRONMENT = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+
+
+def environment(extra=None):
+    return os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"} | (extra or {})
 
 
 def run(program, *arguments, succeeds=True, env=None, **options):
     command = [BIN / program, *map(str, arguments)]
-    done = subprocess.run(
-        command, capture_output=True, text=True, env=ENVIRONMENT | (env or {}), timeout=400, **options
-    )
+    done = subprocess.run(command, capture_output=True, text=True, env=environment(env), timeout=400, **options)
     output = done.stdout + done.stderr
     assert (done.returncode == 0) == succeeds, output
     assert program != "fedscan" or "Traceback" not in output, output
@@ -39,7 +40,7 @@ def simulation(study, sites, out, *settings):
 def started(program, *arguments, output=subprocess.PIPE, **options):
     command = [BIN / program, *map(str, arguments)]
     with psutil.Popen(
-        command, stdout=output, stderr=subprocess.STDOUT, text=True, env=ENVIRONMENT, **options
+        command, stdout=output, stderr=subprocess.STDOUT, text=True, env=environment(), **options
     ) as process:
         try:
             yield process

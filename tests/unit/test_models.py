@@ -1,8 +1,8 @@
 import pytest
 import segmentation_models_pytorch as smp
 import torch
-
 from benchmarks.textbook import textbook_unet3plus
+
 from fedscan import registry
 from fedscan.config.study import Network
 from fedscan.errors import ModelError

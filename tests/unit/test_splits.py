@@ -4,9 +4,14 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedscan.data.case import SPLITS
 from fedscan.data.split import Group, deal_groups, split_groups
 
 labels = st.lists(st.sampled_from(["normal", "benign", "malignant"]), min_size=1, max_size=30)
+
+
+def split_freely(groups, **shares):
+    return split_groups(groups, [SPLITS] * len(groups), **shares)
 
 
 def groups_of(label_lists):
@@ -16,16 +21,16 @@ def groups_of(label_lists):
 @given(st.lists(labels, min_size=3, max_size=40), st.integers(0, 9))
 def test_no_split_is_empty_and_the_order_of_files_does_not_matter(label_lists, seed):
     groups = groups_of(label_lists)
-    splits = split_groups(groups, validation=0.15, test=0.15, seed=seed)
+    splits = split_freely(groups, validation=0.15, test=0.15, seed=seed)
     assert set(splits) == {"train", "validation", "test"}
-    assert split_groups(groups[::-1], validation=0.15, test=0.15, seed=seed) == splits[::-1]
+    assert split_freely(groups[::-1], validation=0.15, test=0.15, seed=seed) == splits[::-1]
 
 
 @given(st.integers(20, 200), st.integers(20, 200), st.integers(0, 9))
 def test_each_label_is_split_in_proportion(benign, malignant, seed):
     names = ["benign"] * benign + ["malignant"] * malignant
     counts = Counter(
-        zip(names, split_groups(groups_of([n] for n in names), validation=0.1, test=0.2, seed=seed), strict=True)
+        zip(names, split_freely(groups_of([n] for n in names), validation=0.1, test=0.2, seed=seed), strict=True)
     )
     assert abs(counts["benign", "test"] - 0.2 * benign) <= 1
     assert abs(counts["malignant", "validation"] - 0.1 * malignant) <= 1

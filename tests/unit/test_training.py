@@ -15,7 +15,7 @@ from fedscan.tasks.learner import Learner
 def new_learner(tiny_study, hospitals):
     def make(*settings):
         task = build_task(study := load_study(tiny_study, settings))
-        return Learner(task, [survey_dataset(Dataset(path=hospitals["c"]), study, task.prepare)], "c", lambda: False)
+        return Learner(task, [survey_dataset(Dataset(path=hospitals["c"]), study, task)], "c", lambda: False)
 
     return make
 
@@ -32,7 +32,9 @@ def test_the_optimiser_and_schedule_carry_through_a_restart(new_learner, optimiz
         learner.train_round(2, of=4, epochs=1)
         heads.append(learner.task.weights()["head.weight"])
     assert np.array_equal(heads[0], heads[1]) and not np.array_equal(heads[0], heads[2])
-    assert learning_rate_factor(0.5) < restarted.task.optimizer.param_groups[1]["lr"] / 0.01 < learning_rate_factor(0.4)
+    assert (
+        learning_rate_factor(0.5) < restarted.task.optimizer.param_groups[1]["lr"] / 0.004 < learning_rate_factor(0.4)
+    )
 
 
 def test_fedprox_adds_the_gradient_of_its_penalty(new_learner):

@@ -23,9 +23,10 @@ def poc(study: str | Path, out: str | Path, *, sites: Mapping[str, str | Path], 
     """Prepares a POC workspace whose sites offer the study's dataset, and gives the folder of kits."""
     from fedscan.provision.poc import prepare_poc
 
-    dataset, datasets = load_study(study).dataset, named_sites(sites)
+    loaded = load_study(study)
+    datasets = named_sites(sites, loaded)
     refuse_occupied(Path(out))  # NVFlare would delete it.
-    return prepare_poc(Path(out).absolute(), datasets, dataset, port)
+    return prepare_poc(Path(out).absolute(), datasets, loaded.dataset, port)
 
 
 def check_site(kit: str | Path) -> list["Verdict"]:

@@ -30,13 +30,19 @@ def export(
     sites: Mapping[str, Location] | None = None,
     settings: Sequence[str] = (),
     resume: bool = False,
+    preflight: bool = False,
 ) -> Job:
     """Writes an NVFlare job. With `resume` it updates one, which then continues its run."""
     loaded, folder = load_study(study, settings), Path(out)
-    job = plan_job(loaded, Simulation(sites=named_sites(sites)) if sites else None, resuming=folder if resume else None)
+    job = plan_job(
+        loaded,
+        Simulation(sites=named_sites(sites, loaded)) if sites else None,
+        resuming=folder if resume else None,
+        preflight=preflight,
+    )
     if not resume:
         refuse_occupied(folder)
-    write_starting_weights(loaded, folder)
+    write_starting_weights(job, folder)
     write_job(job, folder)
     return job
 
@@ -50,16 +56,17 @@ def simulate(
     skew: float = 0,
     settings: Sequence[str] = (),
     resume: bool = False,
+    preflight: bool = False,
     on_progress: Progress = lambda results: None,
 ) -> Results:
     """Runs a study in NVFlare's simulator. `sites` maps names to data, or says how many to deal `data` out to."""
     loaded, run = load_study(study, settings), Path(out).expanduser().resolve()
     if isinstance(sites, int) != (data is not None) or (skew and data is None):
         raise StudyError("Give either --site NAME=DATA for each site, or --data DATA with --sites N and any --skew.")
-    datasets = dealt_sites(sites, run / "dealt") if isinstance(sites, int) else named_sites(sites)
+    datasets = dealt_sites(sites, run / "dealt") if isinstance(sites, int) else named_sites(sites, loaded)
     is_synthetic = all((dataset.path / SYNTHETIC_NOTICE).exists() for dataset in datasets.values())
     simulation = Simulation(sites=datasets, output=run, synthetic=is_synthetic)
-    job = plan_job(loaded, simulation, resuming=run / JOB_FOLDER if resume else None)
+    job = plan_job(loaded, simulation, resuming=run / JOB_FOLDER if resume else None, preflight=preflight)
     if not resume:
         _make_room(run)
     if data is not None:
@@ -67,7 +74,8 @@ def simulate(
     with _locked(run):
         write_job(job, run / JOB_FOLDER)
         results = run_simulator(job, run, on_progress)
-        _gather_global_model(run, results)
+        if not preflight:
+            _gather_global_model(run, results)
         report(run)
     return results
 

@@ -3,24 +3,31 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from fedscan.config.site import Dataset, refuse_bad_site_names, refuse_site_count
+from fedscan.config.site import Dataset, load_site_file, refuse_bad_site_names, refuse_site_count
 from fedscan.config.study import Study
 from fedscan.errors import DataError, FedscanError, StudyError
 
 
-def named_sites(sites: Mapping[str, str | Path]) -> dict[str, Dataset]:
+def named_sites(sites: Mapping[str, str | Path], study: Study) -> dict[str, Dataset]:
     """Looks at each folder without decoding it, so that a wrong path is refused at once."""
     refuse_bad_site_names(list(sites))
 
     from fedscan.layouts import recognise
 
-    datasets = {name: Dataset(path=Path(data).expanduser().absolute()) for name, data in sites.items()}
-    for name, dataset in datasets.items():
+    datasets = {}
+    for name, data in sites.items():
         try:
-            recognise(dataset.path)
+            datasets[name] = dataset_at(data, study)
+            recognise(datasets[name].path)
         except FedscanError as error:
             raise DataError(f"Site {name}: {error}") from None
     return datasets
+
+
+def dataset_at(data: str | Path, study: Study) -> Dataset:
+    """DATA is a folder or a manifest, or a site file that names one, with its label map and exclusions."""
+    path = Path(data).expanduser().absolute()
+    return load_site_file(path).offer(study.dataset) if path.suffix.lower() in (".yaml", ".yml") else Dataset(path=path)
 
 
 def dealt_sites(count: int, folder: Path) -> dict[str, Dataset]:
@@ -40,7 +47,7 @@ def write_deal(data: Path, sites: Mapping[str, Dataset], study: Study, skew: flo
         raise StudyError(f"The skew cannot be {skew}. Use 0 for even sites, up to 0.99 for very uneven ones.")
     listing = recognise(data)[1]
     listed = [item for item in listing if isinstance(item, Case)]
-    surveyed = survey(listing, study.split)
+    surveyed = survey(listing, Dataset(path=data), Study(dataset=study.dataset, split=study.split, window=study.window))
     try:
         hands = deal(
             surveyed, sites=len(sites), skew=skew, seed=study.split.seed, keep_splits=any(c.split for c in listed)
@@ -48,8 +55,8 @@ def write_deal(data: Path, sites: Mapping[str, Dataset], study: Study, skew: flo
     except DataError as error:
         raise DataError(f"{data}: {error}") from None
     # Unusable cases are dealt too, so that some site counts and names each of them.
-    usable = {case.image for case in surveyed.cases}
-    unusable = [case for case in listed if case.image not in usable]
+    usable = {key for case in surveyed.cases for key in ((case.image, case.frame), (case.image, None))}
+    unusable = [case for case in listed if (case.image, case.frame) not in usable]
     for index, (dataset, hand) in enumerate(zip(sites.values(), hands, strict=True)):
         write_manifest(dataset.path, hand + unusable[index :: len(sites)])
     write_findings(dataset.path.with_name("findings.csv"), surveyed.findings)

@@ -23,6 +23,7 @@ class Preprocessing(BaseModel):
     """In the order applied."""
 
     channels: Literal["grey"] = "grey"
+    window: tuple[float, float] | None  # In HU for CT and SUV for PET. Null takes the file's own, or all values.
     roi_margin: int | None  # Pixels kept around a given box. Null takes the whole image.
     image_size: int
     resize: Literal["area, or bilinear when enlarging"] = "area, or bilinear when enlarging"
@@ -39,7 +40,9 @@ class ModelCard(Record):
 
     @classmethod
     def of(cls, study: Study, *, synthetic: bool = False) -> Self:
-        preprocessing = Preprocessing(roi_margin=study.segmentation.roi_margin, image_size=study.image_size)
+        preprocessing = Preprocessing(
+            window=study.window, roi_margin=study.segmentation.roi_margin, image_size=study.image_size
+        )
         classes = ("background", "lesion")
         return cls(network=study.model, classes=classes, preprocessing=preprocessing, study=study, synthetic=synthetic)
 

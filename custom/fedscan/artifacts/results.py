@@ -37,6 +37,10 @@ class Census(BaseModel):
 
     cases: dict[str, int]  # By split.
     left_out: dict[str, int] = {}  # By cause.
+    labels: dict[str, int] = {}
+    widths: list[int] = []  # The 10th, 50th and 90th percentiles.
+    heights: list[int] = []
+    intensities: list[float] = []  # Shares of the pixels, from black to white.
 
 
 class SiteResults(BaseModel):
@@ -56,6 +60,7 @@ class Results(Record):
     study: Study
     simulated: bool = False
     synthetic: bool = False
+    preflight: bool = False  # The sites only described their data.
     status: Literal["running", "finished", "failed"] = "running"
     problem: str = ""
     rounds: list[Round] = Field(default_factory=list)

@@ -20,6 +20,7 @@ Sites = Annotated[list[str] | None, typer.Option("--site", metavar="NAME=DATA", 
 Settings = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Changes a study key. Repeat it.")
 ]
+Preflight = Annotated[bool, typer.Option("--preflight", help="Only asks each site about its data.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Prints JSON instead.")]
 
 
@@ -48,6 +49,7 @@ def demo(out: Annotated[Path | None, typer.Option(help="A new folder. By default
 @app.command()
 def check(
     data: DataArgument,
+    study: Annotated[Path | None, typer.Option(help="Applies that study's labels, window and split.")] = None,
     manifest: Annotated[Path | None, typer.Option(help="Writes one row for each usable case.")] = None,
     preview: Annotated[Path | None, typer.Option(help="Writes each image and mask as it is read.")] = None,
     as_json: AsJson = False,
@@ -56,7 +58,7 @@ def check(
     from fedscan import api
     from fedscan.cli import display
 
-    checked = api.check(data, manifest=manifest, preview=preview)
+    checked = api.check(data, study=study, manifest=manifest, preview=preview)
     if as_json:
         print(json.dumps(checked.summary(), indent=1))
     else:
@@ -78,6 +80,7 @@ def simulate(
         bool, typer.Option("--baselines", help="Also trains each site alone, and all pooled.")
     ] = False,
     resume: Annotated[bool, typer.Option("--resume", help="Goes on from the last finished round.")] = False,
+    preflight: Preflight = False,
 ) -> None:
     """Runs a study on this machine, in NVFlare's simulator."""
     from fedscan import api
@@ -94,6 +97,7 @@ def simulate(
             skew=skew,
             settings=[*(settings or []), *(["baselines=true"] if baselines else [])],
             resume=resume,
+            preflight=preflight,
             on_progress=on_progress,
         )
     display.outcome(results, out)
@@ -108,11 +112,12 @@ def export(
     resume: Annotated[
         bool, typer.Option("--resume", help="Updates an exported job, to give its run more rounds.")
     ] = False,
+    preflight: Preflight = False,
 ) -> None:
     """Writes a study as an NVFlare job. With --site, it is complete for 'nvflare simulator'."""
     from fedscan import api
 
-    job = api.export(study, out, sites=_pairs(site), settings=settings or [], resume=resume)
+    job = api.export(study, out, sites=_pairs(site), settings=settings or [], resume=resume, preflight=preflight)
     print(f"Wrote the job to {out}. Sites that list approved studies need: {job.study.fingerprint}")
 
 
@@ -195,7 +200,7 @@ def predict(
     boxes: Annotated[Path | None, typer.Option(help="A table of boxes: image, x0, y0, x1, y1.")] = None,
     gmm: Annotated[bool, typer.Option("--gmm", help="Thresholds by a Gaussian mixture, and draws saliency.")] = False,
 ) -> None:
-    """Writes a mask and an overlay for each image."""
+    """Writes a mask and an overlay for each image, and a SEG and a structured report for DICOM."""
     from fedscan import api
     from fedscan.cli import display
 
@@ -204,7 +209,23 @@ def predict(
     found = sum(item.lesion_pixels > 0 for item in prediction.marked)
     print(f"Wrote {len(prediction.marked)} masks to {out}. Images with something marked: {found}.")
     if prediction.findings:
-        raise DataError("\n".join(["Some inputs have no result.", *map(str, prediction.findings)]))
+        raise DataError("\n".join(["Some results could not be written.", *map(str, prediction.findings)]))
+
+
+@app.command()
+def onnx(model: ModelArgument, out: Annotated[Path, typer.Option(help="A new .onnx file.")]) -> None:
+    """Exports a model to ONNX, with its preprocessing described in the file."""
+    from fedscan import api
+
+    print(f"Wrote {api.onnx(model, out)}.")
+
+
+@app.command()
+def clear_cache() -> None:
+    """Deletes the decoded images that fedscan keeps. Remembered splits stay."""
+    from fedscan import api
+
+    print(f"Emptied the cache: {api.clear_cache() / 1e6:.0f} MB.")
 
 
 def _pairs(sites: list[str] | None) -> dict[str, str]:

@@ -21,7 +21,7 @@ from fedscan.report.verdict import headline
 # Without markup, a file named [red] is just a file.
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
-_EXAMPLES = 20
+_LINES_OF_EXAMPLES = 16
 _REGION_WARNING = "Scored in regions cut with the true mask, so not comparable with whole-image scores."
 
 
@@ -56,6 +56,9 @@ def training() -> Iterator[Callable[[Results], None]]:
 
 
 def outcome(results: Results, run: Path) -> None:
+    if results.preflight:
+        console.print(f"Report: {run / 'report.html'}")
+        return
     columns = {"All sites": results.overall(OWN)} | {name: s.models.get(OWN, {}) for name, s in results.sites.items()}
     deciding = [name for name in columns["All sites"] if METRICS[name].merit]
     table = _table(f"Test, round {results.best_round}", *(f"{METRICS[name].title} (95% interval)" for name in deciding))
@@ -76,7 +79,7 @@ def dataset(checked: Check) -> None:
     console.print(
         f"Usable: {summary['usable']} images, {summary['with_masks']} with masks. Left out: {summary['left_out']}."
     )
-    console.print(f"Groups: {summary['groups']}, from {patients} and near-duplicates. No group is ever split.")
+    console.print(f"Groups: {summary['groups']}, from {patients} and {checked.near_duplicates} near-duplicates.")
     table = _table("Label", *SPLITS, "all")
     for label, count in summary["labels"].items():
         table.add_row(label or "(none)", *(str(summary["splits"][split][label]) for split in SPLITS), str(count))
@@ -102,12 +105,13 @@ def findings(found: Sequence[Finding]) -> None:
     kinds = defaultdict(list)
     for finding in found:
         kinds[finding.left_out, finding.cause, finding.fix].append(finding)
-    for (left_out, cause, fix), same in kinds.items():
+    examples = max(2, _LINES_OF_EXAMPLES // max(1, len(kinds)))
+    for (left_out, cause, fix), same in sorted(kinds.items(), key=lambda kind: not kind[0][0]):
         console.print(f"{len(same)} {'left out' if left_out else 'to note'}: {cause}. {fix}")
-        for finding in same[:_EXAMPLES]:
+        for finding in same[:examples]:
             console.print(f"  {finding.file}{f' ({finding.detail})' if finding.detail else ''}")
-        if len(same) > _EXAMPLES:
-            console.print(f"  and {len(same) - _EXAMPLES} more, which --json lists")
+        if len(same) > examples:
+            console.print(f"  and {len(same) - examples} more, which --json lists")
 
 
 def _news(results: Results) -> Iterator[str]:
@@ -115,6 +119,7 @@ def _news(results: Results) -> Iterator[str]:
         cases = ", ".join(f"{count} {split}" for split, count in site.data.cases.items())
         left_out = "".join(f"; {count} left out ({cause})" for cause, count in site.data.left_out.items())
         yield f"{name}: {cases}{left_out}{left_out and f', named in sites/{name}/findings.csv'}"
+    yield from (f"{name} is not taking part: {reason}" for name, reason in results.absent.items())
     for entry in results.rounds:
         yield from (f"Round {entry.round} went without {site}: {reason}" for site, reason in entry.absent.items())
         if entry.validation:

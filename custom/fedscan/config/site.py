@@ -3,12 +3,12 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
 from fedscan.config.document import NAME_PATTERN, Name, Section, read_document, validated
-from fedscan.config.study import MAX_SITES, Study
+from fedscan.config.study import MAX_SITES, Label, Study
 from fedscan.errors import RunError, StudyError
 
 SITE_FILE = "fedscan.yaml"
@@ -16,6 +16,8 @@ SITE_FILE = "fedscan.yaml"
 
 class Dataset(Section):
     path: Path
+    label_map: dict[Label, Label] = Field(default_factory=dict)
+    exclude_patients: tuple[Annotated[str, Field(min_length=1)], ...] = ()
 
     @model_validator(mode="before")
     @classmethod
@@ -57,6 +59,7 @@ class Policy(Section):
 class SiteFile(Section):
     datasets: dict[Name, Dataset] = Field(default_factory=dict)
     policy: Policy = Policy()
+    threads: int | None = Field(None, ge=1, le=1024)  # By default, one for each core.
 
     def offer(self, name: str) -> Dataset:
         for offered, dataset in self.datasets.items():
@@ -69,7 +72,9 @@ def load_site_file(path: Path) -> SiteFile:
     """Dataset paths in the result are absolute. In the file they may be relative to it."""
     site = validated(SiteFile, read_document(path), path)
     datasets = {
-        name: dataset.model_copy(update={"path": path.absolute().parent / dataset.path.expanduser()})
+        name: dataset.model_copy(
+            update={"path": path.absolute().parent / Path(str(dataset.path).replace("\\", "/")).expanduser()}
+        )
         for name, dataset in site.datasets.items()
     }
     return site.model_copy(update={"datasets": datasets})
@@ -87,3 +92,10 @@ def refuse_bad_site_names(names: Sequence[str]) -> None:
 def refuse_site_count(count: int) -> None:
     if not 1 <= count <= MAX_SITES:
         raise StudyError(f"There cannot be {count} sites. Use 1 to {MAX_SITES}.")
+
+
+def share_of_cores(sites: int) -> int:
+    """Each site's threads, when that many share this machine."""
+    import joblib  # It knows containers' limits, and is slow to import.
+
+    return max(1, int(joblib.cpu_count(only_physical_cores=True)) // sites)

@@ -16,6 +16,7 @@ from fedscan.errors import StudyError, suggest
 MAX_SITES = 128  # What the encryption's noise budget allows: see crypto/bfv.py.
 
 Label = Annotated[str, StringConstraints(to_lower=True, min_length=1)]
+IGNORE = "ignore"
 _MAY_CHANGE_ON_RESUME = {"rounds", "deadline_seconds", "baselines"}
 
 
@@ -54,6 +55,8 @@ class Study(Section):
     task: Literal["segmentation"] = "segmentation"
     dataset: Name
     labels: tuple[Label, ...] = ()
+    label_map: dict[Label, Label] = Field(default_factory=dict)
+    window: tuple[float, float] | None = None
     model: Network = Network()
     image_size: int = Field(128, ge=32, le=2048, multiple_of=32)
     rounds: int = Field(20, ge=1, le=10_000)
@@ -80,6 +83,8 @@ class Study(Section):
         for key, names in (("labels", self.labels), ("sites", self.sites)):
             if len(set(names)) < len(names):
                 raise ValueError(f"'{key}' names '{max(names, key=names.count)}' twice. Remove one.")
+        if self.window and self.window[0] >= self.window[1]:
+            raise ValueError("'window' is the lowest and the highest value to show, such as [-1000, 400].")
         return self
 
     @property

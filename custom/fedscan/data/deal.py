@@ -3,9 +3,10 @@
 from collections import defaultdict
 from dataclasses import replace
 
+from fedscan.data.assign import summarise_group
 from fedscan.data.case import SPLITS, Case
 from fedscan.data.split import deal_groups
-from fedscan.data.survey import Survey, summarise_group
+from fedscan.data.survey import Survey
 from fedscan.errors import DataError
 
 

@@ -6,7 +6,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from fedscan.data.images import Mask, Pixels, to_8_bits
+from fedscan.data.images import to_8_bits
+from fedscan.data.regions import Mask, Pixels
 
 # Blue, green, red. The first two stay apart for colour-blind readers.
 _TRUTH, _PREDICTION = (255, 200, 60), (30, 160, 255)

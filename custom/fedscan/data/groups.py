@@ -1,41 +1,62 @@
-"""Joins cases that must stay together: those of one patient, and near-duplicates."""
+"""Joins cases that must stay together: one patient's, one scan's, and near-duplicates."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
-import cv2
 import numpy as np
-from numpy.typing import NDArray
-from scipy.cluster.hierarchy import DisjointSet
 
-from fedscan.data.case import Case
-from fedscan.data.images import Pixels
-
-_ALIKE = 0.6
-_COPY = 0.97  # Different patients' X-rays can be very alike, so only a copy overrules their ids.
-_BLOCK = 512
+from fedscan.data.case import Finding
+from fedscan.data.duplicates import Pairs, connected, near_duplicates
+from fedscan.data.examine import Examined, about
 
 
-def thumbnail(image: Pixels) -> Pixels:
-    """A unit vector of the image's coarse texture. Two of them multiply to a correlation."""
-    small = cv2.resize(image, (32, 32), interpolation=cv2.INTER_AREA)
-    texture = (small - cv2.GaussianBlur(small, (0, 0), 4)).ravel()
-    texture -= texture.mean()
-    return (texture / (np.linalg.norm(texture) or 1)).astype(np.float32)
+class Links:
+    def __init__(self, items: Sequence[Examined]) -> None:
+        self._items = items
+        thumbnails = np.array([item.thumbnail for item in items])
+        self._alike = near_duplicates(thumbnails, np.array([bool(item.case.patient) for item in items]))
 
+    def groups(self, among: Sequence[int]) -> list[list[int]]:
+        """The indices of each group's cases, in order of first appearance."""
+        pairs, first_with = [], {}
+        for index in among:
+            item = self._items[index]
+            for key in enumerate(
+                (item.case.patient.casefold(), item.case.group.casefold(), item.series, item.fingerprint)
+            ):
+                if key[1]:
+                    pairs.append((index, first_with.setdefault(key, index)))
+        alike: Pairs = self._alike[np.isin(self._alike, among).all(axis=1)]
+        group = connected(len(self._items), np.concatenate([np.array(pairs, np.intp).reshape(-1, 2), alike]))
+        members = defaultdict(list)
+        for index in among:
+            members[group[index]].append(index)
+        return list(members.values())
 
-def find_groups(cases: Sequence[Case], thumbnails: NDArray[np.float32]) -> list[list[int]]:
-    """The indices of each group's cases, in order of first appearance."""
-    groups = DisjointSet(range(len(cases)))
-    first_with: dict[tuple[str, str], int] = {}
-    for index, case in enumerate(cases):
-        for key in (("patient", case.patient.casefold()), ("group", case.group.casefold())):
-            if key[1]:
-                groups.merge(index, first_with.setdefault(key, index))
-    has_patient = np.array([bool(case.patient) for case in cases])
-    for start in range(0, len(cases), _BLOCK):
-        block = slice(start, start + _BLOCK)
-        similarity = thumbnails[block] @ thumbnails[start:].T
-        needed = np.where(has_patient[block, None] & has_patient[start:], _COPY, _ALIKE)
-        for first, second in (np.argwhere(np.triu(similarity > needed, 1)) + start).tolist():
-            groups.merge(first, second)
-    return sorted(sorted(members) for members in groups.subsets())
+    def count_near_duplicates(self) -> int:
+        """Images that have one, other than in their own scan."""
+        return len({index for pair in self._alike.tolist() if not self._are_of_one_scan(*pair) for index in pair})
+
+    def findings(self) -> Iterator[Finding]:
+        """Exact copies, and look-alikes with different labels. They are kept, in one split."""
+        first_with: dict[str, int] = {}
+        copies = [(first_with.setdefault(item.fingerprint, index), index) for index, item in enumerate(self._items)]
+        reported = set()
+        for first, second in [pair for pair in copies if pair[0] != pair[1]] + self._alike.tolist():
+            one, other = self._items[first], self._items[second]
+            is_copy, labels = one.fingerprint == other.fingerprint, (other.case.label, one.case.label)
+            is_conflict = (
+                all(labels) and labels[0] != labels[1] and (is_copy or not self._are_of_one_scan(first, second))
+            )
+            if second not in reported and (is_copy or is_conflict):
+                reported.add(second)
+                cause = f"is {'an exact copy' if is_copy else 'a near-duplicate'} of an image"
+                cause += " with a conflicting label" if is_conflict else " listed before it"
+                detail = f"{one.case.image}" + (f"; {labels[0]} here, {labels[1]} there" if is_conflict else "")
+                fix = "Check both labels." if is_conflict else "Remove one, or they count twice."
+                yield about(
+                    other.case, Finding(file=other.case.image, cause=cause, fix=fix, detail=detail, left_out=False)
+                )
+
+    def _are_of_one_scan(self, first: int, second: int) -> bool:
+        return self._items[first].series == self._items[second].series != ""

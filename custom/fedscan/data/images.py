@@ -1,87 +1,155 @@
-"""The one reader of images and masks. Arrays are always rows, then columns."""
+"""The one reader of images and masks, for training, `check` and `predict`. Arrays are always rows, then columns."""
 
-from collections.abc import Sequence
+import logging
+import textwrap
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
 
-from fedscan.data.case import Finding
-from fedscan.errors import DataError
+from fedscan.data.case import Case, UnusableFile, Window
+from fedscan.data.formats.ordinary import OrdinaryImage
+from fedscan.data.formats.source import Picture, Source, wrong_size
+from fedscan.data.formats.volumes import MetaImage, Nifti
+from fedscan.data.regions import Mask, Pixels, draw_regions
 
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".pgm")
-MAX_PIXELS = 80_000_000  # Three times a full-size mammogram.
+_FORMATS = {
+    **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".pgm"), "ordinary"),
+    **dict.fromkeys((".dcm", ".dicom", ".ima"), "dicom"),
+    **dict.fromkeys((".nii", ".nii.gz"), "nifti"),
+    **dict.fromkeys((".mha", ".mhd"), "metaimage"),
+    **dict.fromkeys((".tfrecords", ".npy"), "records"),
+    **dict.fromkeys((".csv", ".json", ".raw", ".txt", ".xls", ".xlsx", ".xml", ".yaml", ".zraw"), ""),
+}
+_HEADERLESS_DICOM = (b"\x08\x00", b"\x02\x00", b"\x00\x08")  # Its first group number, in either byte order.
 _MOST_MASK_CLASSES = 8
 
-Pixels = NDArray[np.float32]
-Mask = NDArray[np.bool_]
+# Its warnings quote patients' attributes, and real archives set off thousands.
+warnings.filterwarnings("ignore", module="pydicom")
+logging.getLogger("pydicom").setLevel(logging.CRITICAL)
 
 
-class UnusableFile(DataError):
-    """Carries a finding, so that one bad file costs one case and not the dataset."""
-
-    def __init__(self, file: Path, cause: str, fix: str, detail: str = "") -> None:
-        self.finding = Finding(file=file, cause=cause, fix=fix, detail=detail)
-        super().__init__(str(self.finding))
-
-
-def is_image(path: Path) -> bool:
-    return path.suffix.lower() in IMAGE_SUFFIXES
-
-
-def read_image(path: Path) -> Pixels:
-    """Grey values at the file's full depth."""
-    picture = _decode(path)
-    pixels = np.asarray(picture if _is_deep(picture) else picture.convert("L"), np.float32)
-    if not np.isfinite(pixels).all():
-        raise UnusableFile(path, "holds values that are not numbers", "Export the image again.")
-    return pixels
+def format_of(path: Path) -> str:
+    """Empty for a file that is no image. DICOM files often have no suffix, so their first bytes decide."""
+    if (known := _FORMATS.get(_suffix(path))) is not None:
+        return known
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                start = file.read(132)
+            return "dicom" if start[128:] == b"DICM" or (start.startswith(_HEADERLESS_DICOM) and start[128:]) else ""
+    return ""
 
 
-def read_masks(paths: Sequence[Path], shape: tuple[int, ...]) -> Mask:
-    """Everything that any of the masks marks, in any colour."""
-    marked = np.zeros(shape, bool)
-    for path in paths:
-        mask = _read_mask(path)
-        if mask.shape != shape:
-            sizes = f"mask {mask.shape[1]}×{mask.shape[0]}, image {shape[1]}×{shape[0]}"
-            raise UnusableFile(path, "mask is not the size of its image", "Export both at one size.", sizes)
-        marked |= mask
+def stem_of(path: Path) -> str:
+    """A name such as 1.2.840.7 has no suffix to lose."""
+    suffix = _suffix(path)
+    return path.name[: -len(suffix)] if suffix in _FORMATS else path.name
+
+
+def open_image(path: Path) -> Source:
+    with as_finding(path):
+        status = path.stat()
+        return _open(path, status.st_size, status.st_ctime_ns)
+
+
+def read_picture(case: Case, *, colour: bool = False) -> Picture:
+    source = open_image(case.image)
+    with as_finding(case.image):
+        if (case.frame or 0) >= source.frames:
+            raise ValueError(f"it has no frame {case.frame}")
+        picture = source.read(case.frame or 0, colour=colour, window=case.window)
+    if picture.values.dtype.kind == "f" and not np.isfinite(picture.values).all():
+        raise UnusableFile(case.image, "holds values that are not numbers", "Export the image again.")
+    return picture
+
+
+def read_shape(path: Path) -> tuple[int, int]:
+    """Without decoding. An unreadable file gives (1, 1), and turns up as a finding when it is read."""
+    try:
+        return open_image(path).shape
+    except UnusableFile:
+        return 1, 1
+
+
+def read_image(case: Case) -> Pixels:
+    """Grey values at the file's full depth, or in Hounsfield units or SUV, within the window."""
+    return np.ascontiguousarray(read_picture(case).values, np.float32)
+
+
+def read_mask(case: Case, shape: tuple[int, ...]) -> Mask:
+    """Everything that any of the case's masks and regions marks, in any colour."""
+    marked = draw_regions(case.regions, shape)
+    if case.regions and not marked.any():
+        raise UnusableFile(case.image, "its marked region lies outside it", "Correct the coordinates.")
+    for path in case.masks:
+        with as_finding(path):
+            marked |= _read_mask_file(path, case, shape)
     return marked
 
 
-def to_8_bits(pixels: Pixels) -> NDArray[np.uint8]:
-    low, high = float(pixels.min()), float(pixels.max())
-    return np.rint((pixels - low) * (255 / (high - low or 1))).astype(np.uint8)
+def read_case(case: Case) -> tuple[Pixels, Mask]:
+    image = read_image(case)
+    return image, read_mask(case, image.shape)
 
 
-def _read_mask(path: Path) -> Mask:
-    picture = _decode(path)
-    if _is_deep(picture) or picture.mode in ("1", "L"):
-        strength = np.asarray(picture).astype(np.float32)
-    else:
-        red, green, blue, alpha = (np.asarray(band) for band in picture.convert("RGBA").split())
-        strength = np.maximum(np.maximum(red, green), blue) * (alpha / np.float32(255))
-    # A few distinct values are class numbers. Many are a soft edge or compression noise.
-    is_soft = len(np.unique(strength[strength > 0])) > _MOST_MASK_CLASSES
-    return strength > (strength.max() / 2 if is_soft else 0)
+def to_8_bits(pixels: NDArray[Any], window: Window | None = None) -> NDArray[np.uint8]:
+    low, high = window or (float(pixels.min()), float(pixels.max()))
+    factor = 255 / (high - low or 1)
+    return np.asarray(cv2.convertScaleAbs(np.asarray(pixels, np.float32), alpha=factor, beta=-low * factor), np.uint8)
 
 
-def _is_deep(picture: Image.Image) -> bool:
-    return picture.mode.startswith(("I", "F"))
-
-
-def _decode(path: Path) -> Image.Image:
-    too_large = UnusableFile(path, f"has more than {MAX_PIXELS:,} pixels", "Export it at a smaller size.")
+@contextmanager
+def as_finding(path: Path) -> Iterator[None]:
     try:
-        with Image.open(path) as picture:
-            if picture.width * picture.height > MAX_PIXELS:
-                raise too_large
-            return ImageOps.exif_transpose(picture)
-    except Image.DecompressionBombError:
-        raise too_large from None
+        yield
+    except UnusableFile:
+        raise
     except FileNotFoundError:
         raise UnusableFile(path, "file is missing", "Restore it, or correct its name where it is listed.") from None
-    except (OSError, SyntaxError, ValueError) as error:
-        raise UnusableFile(path, "cannot be read as an image", "Copy or export it again.", str(error)) from None
+    except Exception as error:  # Each decoder has errors of its own.
+        detail = textwrap.shorten(str(error), 160) or type(error).__name__
+        raise UnusableFile(path, "cannot be read as an image", "Copy or export it again.", detail) from None
+
+
+@lru_cache(maxsize=3)  # A volume and its masks stay open while their slices are read.
+def _open(path: Path, *version: int) -> Source:
+    match format_of(path):
+        case "dicom":
+            from fedscan.data.formats.dicom_seg import open_dicom
+
+            return open_dicom(path)
+        case "nifti":
+            return Nifti(path)
+        case "metaimage":
+            return MetaImage(path)
+        case "records":
+            from fedscan.data.formats.records import NumpyStack, TfRecords
+
+            return NumpyStack(path) if _suffix(path) == ".npy" else TfRecords(path)
+    return OrdinaryImage(path)
+
+
+def _read_mask_file(path: Path, case: Case, shape: tuple[int, ...]) -> Mask:
+    image, source = open_image(case.image), open_image(path)
+    if not source.is_series_mask and source.frames != image.frames:
+        raise wrong_size(path, (source.frames,), (image.frames,))
+    strength = source.read_mask(image, case.frame or 0)
+    if strength.shape != shape:
+        raise wrong_size(path, strength.shape, shape)
+    if source.axes and image.axes and source.axes != image.axes:
+        raise UnusableFile(path, "mask is not oriented as its image is", "Export both in one orientation.")
+    marked, peak = strength > 0, strength.max()
+    # A few distinct values are class numbers. Many are a soft edge or compression noise.
+    is_soft = len(np.unique(strength[marked & (strength < peak)])) >= _MOST_MASK_CLASSES
+    return strength > peak / 2 if is_soft else marked
+
+
+def _suffix(path: Path) -> str:
+    return ".nii.gz" if path.name.lower().endswith(".nii.gz") else path.suffix.lower()

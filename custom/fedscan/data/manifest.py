@@ -1,34 +1,31 @@
 """The manifest: a table with one row a case. And its counterpart, with one row a finding."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from fedscan.data.case import Case, Finding, Split
+from pydantic import TypeAdapter
+
+from fedscan.data.case import Case, Finding, Region
 from fedscan.data.tables import write_table
 from fedscan.files import refuse_existing
 
 COLUMNS = ("image", "mask", "label", "patient", "group", "split")
 MASK_SEPARATOR = "|"
-SPLIT_SPELLINGS: dict[str, Split] = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("validation", "valid", "val"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
+REGIONS = TypeAdapter(tuple[Region, ...], config={"allow_inf_nan": False})
 
 
-def write_manifest(path: Path, cases: Iterable[Case]) -> None:
-    rows = (
-        (case.image, MASK_SEPARATOR.join(map(str, case.masks)), case.label, case.patient, case.group, case.split)
-        for case in cases
-    )
-    write_table(path, COLUMNS, rows)
+def write_manifest(path: Path, cases: Sequence[Case]) -> None:
+    """The columns frame, subtype and regions appear only where a case has them."""
+    rows = [_row(case) for case in cases]
+    extras = [name for name in ("frame", "subtype", "regions") if any(row[name] not in (None, "") for row in rows)]
+    write_table(path, [*COLUMNS, *extras], ([row[name] for name in (*COLUMNS, *extras)] for row in rows))
 
 
 def refuse_replacing_a_source(manifest: Path, data: Path) -> None:
     """A manifest that fedscan wrote may be written again. One that is the dataset's own, or any other file, may not."""
     if manifest.is_file() and not manifest.resolve().is_relative_to(data.resolve()):
         with manifest.open("rb") as file:
-            if file.readline().strip() == ",".join(COLUMNS).encode():
+            if file.readline().startswith(",".join(COLUMNS).encode()):
                 return
     refuse_existing([manifest])
 
@@ -36,3 +33,9 @@ def refuse_replacing_a_source(manifest: Path, data: Path) -> None:
 def write_findings(path: Path, findings: Iterable[Finding]) -> None:
     rows = ((item.file, "yes" if item.left_out else "no", item.cause, item.detail, item.fix) for item in findings)
     write_table(path, ("file", "left_out", "cause", "detail", "fix"), rows)
+
+
+def _row(case: Case) -> dict[str, object]:
+    plain = {name: getattr(case, name) for name in ("image", "label", "patient", "group", "split", "frame", "subtype")}
+    regions = REGIONS.dump_json(case.regions).decode() if case.regions else ""
+    return plain | {"mask": MASK_SEPARATOR.join(map(str, case.masks)), "regions": regions}

@@ -1,20 +1,45 @@
 """An output name for each image that no other has."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
+from fedscan.data.images import stem_of
 
-def unique_stems(images: Iterable[Path], endings: Sequence[str] = ("",)) -> dict[Path, str]:
-    """An image keeps its stem unless that, with one of the endings, is taken in any letter case."""
-    stems: dict[Path, str] = {}
-    taken: set[str] = set()
-    copies: Counter[str] = Counter()
-    for image in images:
-        stem = image.stem
-        while not taken.isdisjoint(names := {f"{stem}{ending}".casefold() for ending in endings}):
-            copies[image.stem] += 1
-            stem = f"{image.stem}-{copies[image.stem] + 1}"
-        taken |= names
+_ENDING = re.compile(r"_(frame\d{4,}|mask|overlay|saliency|seg|sr)$")  # What an output adds to its stem.
+
+
+def output_stems(images: Iterable[Path]) -> dict[Path, str]:
+    """An image keeps its stem unless that is taken in any letter case, or is the name of another's output."""
+    plain = {image: stem_of(image) for image in images}
+    everyone = {stem.casefold() for stem in plain.values()}
+    stems, taken, copies = {}, set(), Counter[str]()
+    for image, stem in plain.items():
+        while (
+            stem.casefold() in taken
+            or _is_output_of(stem, everyone)
+            or (stem != plain[image] and stem.casefold() in everyone)
+        ):
+            copies[plain[image]] += 1
+            stem = f"{plain[image]}-{copies[plain[image]] + 1}"
+        taken.add(stem.casefold())
         stems[image] = stem
     return stems
+
+
+def frame_stem(stem: str, frame: int | None) -> str:
+    return stem if frame is None else f"{stem}_frame{frame:04}"
+
+
+def existing_outputs(folder: Path, stems: Iterable[str]) -> list[Path]:
+    wanted = {stem.casefold() for stem in stems}
+    return [file for file in folder.glob("*") if _is_output_of(file.stem, wanted)]
+
+
+def _is_output_of(name: str, stems: set[str]) -> bool:
+    name = name.casefold()
+    while name != (name := _ENDING.sub("", name)):
+        if name in stems:
+            return True
+    return False

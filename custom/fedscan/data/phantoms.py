@@ -8,8 +8,8 @@ import numpy as np
 
 from fedscan.data.case import NORMAL, Case
 from fedscan.data.drawing import png
-from fedscan.data.images import Mask, Pixels
 from fedscan.data.manifest import write_manifest
+from fedscan.data.regions import Mask, Pixels
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

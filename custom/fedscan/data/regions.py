@@ -1,12 +1,16 @@
-"""Boxes around lesions, and resizing."""
+"""Masks from marked regions, boxes from masks, and resizing."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from fedscan.data.images import Mask, Pixels
+from fedscan.data.case import Region
+
+Pixels = NDArray[np.float32]
+Mask = NDArray[np.bool_]
 
 
 class Box(NamedTuple):
@@ -26,10 +30,32 @@ class Box(NamedTuple):
         return Box(max(0, x0 - margin), max(0, y0 - margin), min(shape[1], x1 + margin), min(shape[0], y1 + margin))
 
 
-def largest_lesion(mask: Mask) -> Box:
+def lesion_boxes(mask: Mask) -> list[Box]:
+    """One for each separate lesion, the largest first."""
     contours, _ = cv2.findContours(mask.astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    x, y, width, height = cv2.boundingRect(max(contours, key=cv2.contourArea))
-    return Box(x, y, x + width, y + height)
+    rectangles = map(cv2.boundingRect, sorted(contours, key=cv2.contourArea, reverse=True))
+    return [Box(x, y, x + width, y + height) for x, y, width, height in rectangles]
+
+
+def draw_regions(regions: Sequence[Region], shape: tuple[int, ...]) -> Mask:
+    canvas = np.zeros(shape, np.uint8)
+    for region in regions:
+        parts = [np.rint(part).clip(-(2**15), 2**15).astype(np.int32) for part in region.parts]
+        if region.shape == "box":
+            x0, y0, x1, y1 = parts[0].tolist()
+            cv2.rectangle(canvas, (x0, y0), (max(x0, x1 - 1), max(y0, y1 - 1)), 1, cv2.FILLED)
+        elif region.shape == "circle":
+            x, y, radius = parts[0].tolist()
+            cv2.circle(canvas, (x, y), radius, 1, cv2.FILLED)
+        else:
+            cv2.fillPoly(canvas, [part.reshape(-1, 2) for part in parts], 1)
+    return canvas.view(bool)
+
+
+def outline_of(mask: Mask, label: str) -> Region:
+    """The region that draws exactly this mask."""
+    contours, _ = cv2.findContours(mask.astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+    return Region("outline", tuple(tuple(contour.ravel().tolist()) for contour in contours), label)
 
 
 def resized(pixels: NDArray[Any], shape: tuple[int, ...]) -> Pixels:

@@ -17,9 +17,13 @@ class Group:
     labels: Counter[str]
 
 
-def split_groups(groups: Sequence[Group], *, validation: float, test: float, seed: int) -> list[Split]:
-    shares = np.array([1 - validation - test, validation, test][: 3 if test else 2])
-    return [SPLITS[part] for part in _share_out(groups, dict.fromkeys(_labels(groups), shares), seed)]
+def split_groups(
+    groups: Sequence[Group], open_to: Sequence[Sequence[Split]], *, validation: float, test: float, seed: int
+) -> list[Split]:
+    """`open_to` holds the splits that each group may go to."""
+    shares = dict.fromkeys(_labels(groups), np.array([1 - validation - test, validation, test]))
+    allowed = np.array([[split in splits for split in SPLITS] for splits in open_to])
+    return [SPLITS[part] for part in _share_out(groups, shares, allowed, seed, at_least=1)]
 
 
 def deal_groups(groups: Sequence[Group], *, sites: int, skew: float, seed: int, at_least: int) -> list[int]:
@@ -27,7 +31,7 @@ def deal_groups(groups: Sequence[Group], *, sites: int, skew: float, seed: int, 
     random = np.random.default_rng(seed)
     even = np.full(sites, 1 / sites)
     shares = {label: random.dirichlet(np.full(sites, (1 - skew) / skew)) if skew else even for label in _labels(groups)}
-    return _share_out(groups, shares, seed, at_least)
+    return _share_out(groups, shares, np.ones((len(groups), sites), bool), seed, at_least)
 
 
 def _labels(groups: Sequence[Group]) -> list[str]:
@@ -35,7 +39,11 @@ def _labels(groups: Sequence[Group]) -> list[str]:
 
 
 def _share_out(
-    groups: Sequence[Group], shares: dict[str, NDArray[np.float64]], seed: int, at_least: int = 1
+    groups: Sequence[Group],
+    shares: dict[str, NDArray[np.float64]],
+    allowed: NDArray[np.bool_],
+    seed: int,
+    at_least: int,
 ) -> list[int]:
     if not groups:
         return []
@@ -43,14 +51,20 @@ def _share_out(
     wanted = np.stack(list(shares.values()), axis=1).clip(1e-9) * counts.sum(axis=0)
     held = np.zeros_like(wanted)
     members: list[list[int]] = [[] for _ in wanted]
-    for index in sorted(range(len(groups)), key=lambda index: _ticket(groups[index], seed)):
+    has_choice = allowed.sum(axis=1) > 1
+    for index in sorted(range(len(groups)), key=lambda index: (has_choice[index], _ticket(groups[index], seed))):
         # The part where this group adds least to the chi-squared distance from the wanted counts.
-        part = int(((held + counts[index] / 2) / wanted @ counts[index]).argmin())
+        part = int(np.where(allowed[index], (held + counts[index] / 2) / wanted @ counts[index], np.inf).argmin())
         held[part] += counts[index]
         members[part].append(index)
-    for needy in members:
-        while len(needy) < at_least and len(richest := max(members, key=len)) > at_least:
-            needy.append(richest.pop())
+    for part, needy in enumerate(members):
+        while len(needy) < at_least:
+            richest = max(members, key=len)
+            spare = len(richest) > at_least or (part == 0 and not needy)  # A lone patient is for training.
+            if not (spare and (movable := [index for index in richest if allowed[index, part]])):
+                break
+            richest.remove(movable[-1])
+            needy.append(movable[-1])
     part_of = {index: part for part, indices in enumerate(members) for index in indices}
     return [part_of[index] for index in range(len(groups))]
 

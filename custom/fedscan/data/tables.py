@@ -3,33 +3,52 @@
 import csv
 import io
 import itertools
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from zipfile import BadZipFile
+from typing import Any
 
 from fedscan.errors import DataError
 from fedscan.files import read_text, refuse_larger, write_atomically
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls")
 _LIMIT_MB = 200
 _ROWS_ABOVE_HEADER = 30
 _FORMULA = re.compile(r"'*[=+\-@]")
+csv.field_size_limit(2**24)  # A manifest's outlines can be long.
 
 Row = dict[str, str]
+_Rows = Iterator[Sequence[str]]
 
 
-def read_table(path: Path, required: Sequence[str]) -> list[Row]:
-    """Rows as text, keyed by lower-case column name. The header is the first row that has the required columns."""
+class MissingColumns(DataError):
+    """The file is a table, but not of the kind that was asked for."""
+
+
+def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> list[Row]:
+    """Rows as text, with only the named columns. A name may list other spellings, as in 'image|file name'.
+
+    Letter case, spaces and punctuation in the header do not matter, and a title may stand above it.
+    """
+    best: tuple[dict[str, int], Sequence[str], _Rows] | None = None
     try:
         for rows in _readings(path):
-            for cells in itertools.islice(rows, _ROWS_ABOVE_HEADER):
-                header = [cell.strip().lower() for cell in cells]
-                if set(required) <= set(header):
-                    return _rows_under(header, rows, path)
-    except (csv.Error, BadZipFile) as error:
+            top = list(itertools.islice(rows, _ROWS_ABOVE_HEADER))
+            for number, cells in enumerate(top):
+                places = _places(cells, [*required, *optional], path)
+                if all(name.partition("|")[0] in places for name in required) and (
+                    not best or len(places) > len(best[0])
+                ):
+                    best = places, cells, itertools.chain(top[number + 1 :], rows)
+        if best:
+            return list(_rows_under(*best, [name.partition("|")[0] for name in (*required, *optional)], path))
+    except (DataError, OSError):
+        raise
+    except Exception as error:  # Each library has errors of its own.
         raise DataError(f"{path}: cannot be read as a table ({error}). Save it again as CSV or xlsx.") from None
-    raise DataError(f"{path}: has no header row with the columns {', '.join(required)}. Add or rename them.")
+    names = ", ".join(name.partition("|")[0] for name in required)
+    raise MissingColumns(f"{path}: has no header row with the columns: {names}. Add or rename them.")
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -40,31 +59,68 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[objec
     write_atomically(path, text.getvalue())
 
 
-def _readings(path: Path) -> Iterator[Iterator[Sequence[str]]]:
+def number(text: object, source: object) -> float:
+    """With a decimal point or comma. Coordinates and counts are too small to have a thousands separator."""
+    try:
+        if math.isfinite(value := float(str(text).replace(",", "."))):
+            return value
+    except ValueError:
+        pass
+    raise DataError(f"{source}: '{text}' is not a number. Correct it.")
+
+
+def _readings(path: Path) -> Iterator[_Rows]:
     """Each way of reading the file as rows: one for each sheet, or for each separator."""
+    refuse_larger(path, limit_mb=_LIMIT_MB)
     if path.suffix.lower() == ".xlsx":
         import openpyxl  # Slow to import, and most datasets have no workbook.
 
-        refuse_larger(path, limit_mb=_LIMIT_MB)
         for sheet in openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True):
-            yield (["" if cell is None else str(cell) for cell in row] for row in sheet.values)
+            sheet.reset_dimensions()  # Some writers declare too few rows, or a million too many.
+            yield ([_shown(cell.value, cell.number_format) for cell in row] for row in sheet.iter_rows())
+    elif path.suffix.lower() == ".xls":
+        import xlrd
+
+        for sheet in xlrd.open_workbook(file_contents=path.read_bytes(), logfile=io.StringIO()):
+            yield ([_shown(cell.value) for cell in row] for row in sheet)
     else:
         text = read_text(path, limit_mb=_LIMIT_MB)
-        for separator in ",;\t":
-            yield csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+        for separator in ",;\t|":
+            yield csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=separator != "\t")
 
 
-def _rows_under(header: list[str], rows: Iterator[Sequence[str]], path: Path) -> list[Row]:
-    if repeated := sorted({name for name in header if name and header.count(name) > 1}):
-        raise DataError(f"{path}: has more than one column named '{repeated[0]}'. Rename or remove one.")
-    table = []
+def _shown(value: Any, number_format: str | None = None) -> str:
+    """As the spreadsheet shows it: 75 formatted as 00000 is the id 00075."""
+    if isinstance(value, int | float) and not isinstance(value, bool) and value == int(value):
+        return str(int(value)).zfill(len(number_format) if number_format and set(number_format) == {"0"} else 0)
+    return "" if value is None else str(value)
+
+
+def _places(cells: Sequence[str], names: Sequence[str], path: Path) -> dict[str, int]:
+    header, places = [_plain(cell) for cell in cells], {}
+    for spellings in (name.split("|") for name in names):
+        if found := next((plain for plain in map(_plain, spellings) if plain in header), None):
+            places[spellings[0]] = header.index(found)
+    return places
+
+
+def _rows_under(
+    places: dict[str, int], header: Sequence[str], rows: _Rows, names: list[str], path: Path
+) -> Iterator[Row]:
+    plain_header = [_plain(cell) for cell in header]
+    for name in (plain_header[place] for place in places.values() if plain_header.count(plain_header[place]) > 1):
+        raise DataError(f"{path}: has more than one column named '{name}'. Rename or remove one.")
     for row in rows:
         cells = [_unquoted(cell.strip()) for cell in row]
-        if any(cells[len(header) :]):
+        if any(cells[len(header) :]) and path.suffix.lower() not in (".xlsx", ".xls"):
             raise DataError(f"{path}: the row '{cells[0]}' has more cells than the header. Quote cells with commas.")
-        if any(cells) and [cell.lower() for cell in cells] != header:
-            table.append(dict(itertools.zip_longest(header, cells[: len(header)], fillvalue="")))
-    return table
+        values = {name: cells[place] for name, place in places.items() if place < len(cells)}
+        if any(values.values()) and row != header:
+            yield dict.fromkeys(names, "") | values
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).casefold()
 
 
 def _unquoted(cell: str) -> str:

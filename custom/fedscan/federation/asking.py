@@ -76,10 +76,11 @@ class AskingController(Controller):
     ) -> Answers:
         """`receive` sees each good answer as it arrives, and may refuse it with a RunError."""
         answers, answered = Answers(), threading.Event()
+        size = payload.size if payload else 0
 
         def on_sent(client_task: ClientTask, fl_ctx: FLContext) -> None:
             answers.fetched.add(client_task.client.name)
-            answers.bytes_down += payload.size if payload else 0
+            answers.bytes_down += size
 
         def on_result(client_task: ClientTask, fl_ctx: FLContext) -> None:
             site, result = client_task.client.name, client_task.result
@@ -107,6 +108,7 @@ class AskingController(Controller):
             answered.clear()
         with task.cb_lock:  # Lets an update that is being added finish, and shuts out later ones.
             self.cancel_task(task)
+            task.data = None  # A task lies in a reference cycle, which would keep each round's sum for long.
         if self._abort_signal.triggered:
             raise RunError("The job was aborted.")
         silent = set(sites) - set(answers.replies) - set(answers.absent)

@@ -24,7 +24,11 @@ class StudyController(AskingController):
         self._place = place = Place.of(fl_ctx)
         self._study = study = place.job.study
         self._results = Results(
-            run=place.run, study=study, simulated=place.is_simulated, synthetic=place.job.is_synthetic
+            run=place.run,
+            study=study,
+            simulated=place.is_simulated,
+            synthetic=place.job.is_synthetic,
+            preflight=place.job.preflight,
         )
         self._aggregator: SumAggregator = self._engine.get_component("aggregator")
         self._history = History(place.state)
@@ -34,11 +38,13 @@ class StudyController(AskingController):
         try:
             with filelock.FileLock(place.state / "lock", timeout=0):
                 self._join()
-                self._train()
-                self._test()
-                if study.baselines:
+                if not place.job.preflight:
+                    self._train()
+                    self._test()
                     self._compare()
-                self._close()
+                    self._close()
+                self._results.status = "finished"
+                self._publish()
         except filelock.Timeout:
             self._fail(RunError("Another job is already running this run. Abort it first."))
         except FedscanError as error:
@@ -54,7 +60,8 @@ class StudyController(AskingController):
             study.refuse_changes_from(earlier.study)
         simulation, connected = self._place.job.simulation, self.connected_sites()
         invited = sorted(results.sites or (simulation.sites if simulation else study.sites) or connected)
-        self._quorum = study.quorum or len(invited)
+        # A pre-flight reports who is not ready, and does not fail on them.
+        self._quorum = 1 if results.preflight else study.quorum or len(invited)
         self._present = [site for site in invited if site in connected]
         unconnected = Answers(absent={site: "it is not connected." for site in invited if site not in connected})
         if len(self._present) < self._quorum:
@@ -62,7 +69,7 @@ class StudyController(AskingController):
 
         joined = self._ask("join", Order(sites=invited))
         absent = unconnected.absent | joined.absent
-        if study.encryption:
+        if study.encryption and not results.preflight:
             absent |= agree_on_key(self, list(joined.replies), self._quorum)
         replies = {site: reply for site, reply in joined.replies.items() if site not in absent and reply.census}
         self._present, results.absent = list(replies), absent
@@ -109,6 +116,8 @@ class StudyController(AskingController):
 
     def _compare(self) -> None:
         """Each site trains alone. Those that allow it pass their models round, under the run's key."""
+        if not self._study.baselines:
+            return
         sizes = {site: self._results.sites[site].data.cases["train"] for site in self._present}
         pooler = min(sizes, key=sizes.__getitem__) if self._place.job.simulation and len(sizes) > 1 else ""
         trained = self._ask("train_alone", Order(chosen=pooler), deadlines=self._study.rounds * (len(sizes) + 1))
@@ -130,8 +139,6 @@ class StudyController(AskingController):
         finished = self._results.model_copy(update={"status": "finished"})
         order = Order(results=finished, chosen=self._present[0])
         self.ask("close", order, self._present, quorum=self._quorum, receive=keep_released_model)
-        self._results = finished
-        self._publish()
 
     def _gather(self, step: str, number: int, total: Payload | None) -> tuple[Answers, Payload, int]:
         """Asks for updates, and gives their sum and the bytes that they took."""

@@ -38,7 +38,9 @@ class StudyExecutor(DiscreetExecutor):
 
     def answer(self, step: str, message: Shareable, place: Place, fl_ctx: FLContext, abort_signal: Signal) -> Shareable:
         order, study = Order.of(message), place.job.study
-        if step not in _STEPS or (step in _BASELINE_STEPS and not study.baselines):
+        if step not in (("join",) if place.job.preflight else _STEPS) or (
+            step in _BASELINE_STEPS and not study.baselines
+        ):
             raise RunError("it was asked for a step that is not part of this study.")
         place.policy.admit(study)
         place.dataset(place.name)

@@ -14,14 +14,16 @@ from fedscan.federation.job import APP, JOB_FILE, START_FILE, Job, Simulation
 from fedscan.files import write_atomically
 
 
-def plan_job(study: Study, simulation: Simulation | None, *, resuming: Path | None = None) -> Job:
+def plan_job(
+    study: Study, simulation: Simulation | None, *, resuming: Path | None = None, preflight: bool = False
+) -> Job:
     """Makes every check that needs neither the network nor the images."""
     registry.module_name("fedscan.models", study.model.name)
     sites = sorted(simulation.sites) if simulation else study.sites
     if sites and study.quorum and study.quorum > len(sites):
         raise StudyError(f"The quorum is {study.quorum}, but there are only {len(sites)} sites. Lower it.")
     if resuming is None:
-        return Job(run=secrets.token_hex(6), study=study, simulation=simulation)
+        return Job(run=secrets.token_hex(6), study=study, simulation=simulation, preflight=preflight)
     earlier = Job.read(resuming / APP / JOB_FILE)
     study.refuse_changes_from(earlier.study)
     before = sorted(earlier.simulation.sites) if earlier.simulation else earlier.study.sites
@@ -56,13 +58,14 @@ def write_job(job: Job, folder: Path) -> None:
     job.write(app / JOB_FILE)
 
 
-def write_starting_weights(study: Study, folder: Path) -> None:
+def write_starting_weights(job: Job, folder: Path) -> None:
     """Every site starts from this one file, so that none needs the internet or the same random generator."""
     # Imported here, since PyTorch takes seconds and a mistyped study should not wait for it.
     from fedscan.artifacts.model import save_weights
     from fedscan.tasks import build_task
 
-    if not (path := folder / APP / START_FILE).exists():
+    study = job.study
+    if not job.preflight and not (path := folder / APP / START_FILE).exists():
         task = build_task(study, start=True)
         if study.strategy == "fedbn" and not task.batch_norm_names():
             raise StudyError(f"{study.model.name} has no BatchNorm layer for fedbn to keep local. Use fedavg.")

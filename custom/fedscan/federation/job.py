@@ -31,6 +31,7 @@ class Job(Record):
     run: Name  # Outlives NVFlare's job id, so that submitting a job again resumes it.
     study: Study
     simulation: Simulation | None = None
+    preflight: bool = False  # Ask each site about its data, and train nothing.
 
     @property
     def is_synthetic(self) -> bool:

@@ -7,7 +7,7 @@ from typing import Self
 
 from nvflare.apis.fl_context import FLContext
 
-from fedscan.config.site import SITE_FILE, Dataset, Policy, SiteFile, load_site_file
+from fedscan.config.site import SITE_FILE, Dataset, Policy, SiteFile, load_site_file, share_of_cores
 from fedscan.errors import DataError, FedscanError, RunError
 from fedscan.federation.job import JOB_FILE, Job
 from fedscan.federation.nvflare_internals import is_simulated
@@ -56,6 +56,14 @@ class Place:
     @property
     def policy(self) -> Policy:
         return Policy.allowing_everything() if self.is_simulated else self.site_file.policy
+
+    @property
+    def threads(self) -> int:
+        return (
+            share_of_cores(len(self.job.simulation.sites))
+            if self.job.simulation
+            else self.site_file.threads or share_of_cores(1)
+        )
 
     def dataset(self, site: str) -> Dataset:
         if not self.job.simulation:

@@ -70,7 +70,7 @@ def _run(run: Path, weights: Path | None, scratch: Path) -> None:
 def _prepare_start(job: Job, run: Path, weights: Path | None) -> None:
     study = job.study.model_copy(update={"model": job.study.model.model_copy(update={"weights": weights})})
     try:
-        write_starting_weights(study, run / JOB_FOLDER)
+        write_starting_weights(job.model_copy(update={"study": study}), run / JOB_FOLDER)
     except FedscanError as error:
         Results(run=job.run, study=study, status="failed", problem=str(error)).write(run / RESULTS_FILE)
         sys.exit(1)
@@ -81,7 +81,8 @@ def _simulate(job: Job, run: Path) -> None:
 
     assert job.simulation is not None
     sites = sorted(job.simulation.sites)
-    needed = _BYTES_A_SITE + _COPIES_OF_WEIGHTS * (run / JOB_FOLDER / APP / START_FILE).stat().st_size
+    weights = 0 if job.preflight else (run / JOB_FOLDER / APP / START_FILE).stat().st_size
+    needed = _BYTES_A_SITE + _COPIES_OF_WEIGHTS * weights
     at_once = max(1, min(len(sites), psutil.virtual_memory().available // needed))
     simulator = simulator_runner.SimulatorRunner(
         str(run / JOB_FOLDER), str(run / WORKSPACE_FOLDER), ",".join(sites), threads=at_once, max_clients=len(sites)

@@ -17,10 +17,11 @@ from fedscan.artifacts.model import (
     save_model,
     save_weights,
 )
-from fedscan.artifacts.results import GLOBAL, OWN, POOLED, RESULTS_FILE, Census, alone
+from fedscan.artifacts.results import GLOBAL, OWN, POOLED, RESULTS_FILE, alone
 from fedscan.data.manifest import write_findings, write_manifest
 from fedscan.data.survey import Survey
 from fedscan.errors import DataError, RunError
+from fedscan.federation.census import take_census
 from fedscan.federation.job import START_FILE
 from fedscan.federation.ledger import refuse_changes
 from fedscan.federation.messages import Order, Reply
@@ -28,7 +29,7 @@ from fedscan.federation.place import Place
 from fedscan.layouts import survey_dataset
 from fedscan.metrics.estimates import CaseScores, Scores
 from fedscan.tasks import build_task
-from fedscan.tasks.hardware import share_cores
+from fedscan.tasks.hardware import use_threads
 from fedscan.tasks.learner import Learner
 
 _LOCAL = "local/"  # Marks BatchNorm among the optimiser's tensors in a checkpoint.
@@ -45,8 +46,7 @@ class Site:
     def __init__(self, place: Place, is_stopped: Callable[[], bool]) -> None:
         self._place, self._policy, self._is_stopped = place, place.policy, is_stopped
         self._study = study = place.job.study
-        simulation = place.job.simulation
-        share_cores(len(simulation.sites) if simulation else 1)
+        use_threads(place.threads)
         self._task = build_task(study)
         self._survey = self._survey_of(place.name)
         write_findings(place.results / "findings.csv", self._survey.findings)
@@ -65,7 +65,7 @@ class Site:
         self.training_cases = len(self._survey.of_split("train"))
 
     def join(self, order: Order, _: Weights) -> Answer:
-        census = Census(cases=self._survey.split_sizes, left_out=self._survey.left_out)
+        census = take_census(self._survey, self._study, self._policy.min_cases)
         held = self._checkpoints.rounds()
         return Answer(Reply(census=census, held_rounds=held, shares_own_model=self._policy.share_own_model))
 
@@ -181,7 +181,7 @@ class Site:
         return self._place.state / f"{POOLED if model == POOLED else 'alone'}.safetensors"
 
     def _survey_of(self, site: str) -> Survey:
-        return survey_dataset(self._place.dataset(site), self._study, self._task.prepare)
+        return survey_dataset(self._place.dataset(site), self._study, self._task)
 
     def _test_scores(self) -> Scores:
         return self._task.score_cases(self._test_cases).estimates(self._policy.min_cases)

@@ -7,7 +7,7 @@ from fedscan.data.case import Case, Finding
 from fedscan.data.folder import Folder, unlisted
 from fedscan.data.tables import read_table
 
-_WORKBOOK = "breast-lesions*.xlsx"
+_WORKBOOK = r"breast-lesions[^/]*\.xlsx"
 _COLUMNS = ("caseid", "image_filename", "mask_tumor_filename", "mask_other_filename", "classification")
 _MASK = re.compile(r".+_(tumor|other\d*)", re.IGNORECASE)
 

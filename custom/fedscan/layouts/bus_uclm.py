@@ -6,13 +6,15 @@ from fedscan.data.case import Case, Finding
 from fedscan.data.folder import Folder, unlisted
 from fedscan.data.tables import read_table
 
+_TABLE = r"info\.csv"
+
 
 def recognises(folder: Folder) -> bool:
-    return bool(folder.named("info.csv") and folder.named("images/[a-z][a-z][a-z][a-z]_[0-9][0-9][0-9].*"))
+    return bool(folder.named(_TABLE) and folder.named(r"images/[a-z]{4}_\d{3}\.\w+"))
 
 
 def list_cases(folder: Folder) -> Iterator[Case | Finding]:
-    table = folder.only("info.csv")
+    table = folder.only(_TABLE)
     listed = set()
     for row in read_table(table, ("image", "label")):
         image, mask = (folder.locate(table.parent, f"{home}/{row['image']}") for home in ("images", "masks"))

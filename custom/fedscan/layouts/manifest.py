@@ -1,19 +1,20 @@
 """A manifest, given itself or as `manifest.csv` at the top of the folder. Paths are relative to it."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from fedscan.data.case import SPLITS, Case, Finding
-from fedscan.data.folder import Folder
-from fedscan.data.manifest import COLUMNS, MASK_SEPARATOR, SPLIT_SPELLINGS
-from fedscan.data.tables import TABLE_SUFFIXES, Row, read_table
+from fedscan.data.folder import Folder, split_named
+from fedscan.data.manifest import MASK_SEPARATOR, REGIONS
+from fedscan.data.tables import TABLE_SUFFIXES, Row, number, read_table
 from fedscan.errors import DataError, suggest
+from fedscan.layouts._label_table import FILE, LABEL, PATIENT
 
 PRECEDENCE = -1
 
-# A patient column that went unnoticed would put one patient on both sides of the split.
-_COLUMN_SPELLING = re.compile(rf"({'|'.join(COLUMNS)})s?[ _-]?(id|path|file|filename|name)?")
+_OPTIONAL = ("mask|masks|mask path|mask file|mask filename", LABEL, PATIENT, "group|group id", "split|subset|set")
 
 
 def recognises(folder: Folder) -> bool:
@@ -25,38 +26,40 @@ def list_cases(folder: Folder) -> Iterator[Case | Finding]:
     if others:
         raise DataError(f"{folder.root}: holds both {table.name} and {others[0].name}. Name the one to use.")
     seen = set()
-    for row in map(_with_our_names, read_table(table, ("image",))):
+    for row in read_table(table, [FILE], (*_OPTIONAL, "frame", "subtype", "regions")):
         if not row["image"]:
             yield Finding(file=table, cause="a row names no image", fix="Fill it in, or remove the row.")
-        elif (image := folder.locate(table.parent, row["image"])) in seen:
-            raise DataError(f"{table}: lists {image} twice. Keep one row, and join its masks with '{MASK_SEPARATOR}'.")
-        else:
-            seen.add(image)
-            yield _case(image, row, table, folder)
+            continue
+        case = _case(row, table, folder)
+        if (case.image, case.frame) in seen:
+            raise DataError(
+                f"{table}: lists {case.image} twice. Keep one row, and join its masks with '{MASK_SEPARATOR}'."
+            )
+        seen.add((case.image, case.frame))
+        yield case
 
 
 def _tables(folder: Folder) -> list[Path]:
-    tables = [file for file in folder.files if file.suffix.lower() in TABLE_SUFFIXES]
-    return [
-        file for file in tables if file == folder.root or (file.parent, file.stem.lower()) == (folder.root, "manifest")
-    ]
+    named = sorted(file for file in folder.root.glob("*") if file.stem.lower() == "manifest")
+    return [file for file in (named or [folder.root]) if file.suffix.lower() in TABLE_SUFFIXES and file.is_file()]
 
 
-def _with_our_names(row: Row) -> Row:
-    respelt = {match[1]: cell for name, cell in row.items() if (match := _COLUMN_SPELLING.fullmatch(name))}
-    return dict.fromkeys(COLUMNS, "") | respelt | row
-
-
-def _case(image: Path, row: Row, table: Path, folder: Folder) -> Case:
-    split = row["split"].lower()
-    if split and split not in SPLIT_SPELLINGS:
-        raise DataError(f"{table}: '{row['split']}' is not a split. {suggest(split, SPLITS)}")
+def _case(row: Row, table: Path, folder: Folder) -> Case:
+    if row["split"] and not split_named(row["split"]):
+        raise DataError(f"{table}: '{row['split']}' is not a split. {suggest(row['split'], SPLITS)}")
+    try:
+        regions = REGIONS.validate_json(row["regions"] or "[]")
+    except ValidationError:
+        raise DataError(f"{table}: the regions of {row['image']} are damaged. Write the manifest again.") from None
     names = filter(None, map(str.strip, row["mask"].split(MASK_SEPARATOR)))
     return Case(
-        image=image,
+        image=folder.locate(table.parent, row["image"]),
+        frame=int(number(row["frame"], table)) if row["frame"] else None,
         masks=tuple(folder.locate(table.parent, name) for name in names),
+        regions=regions,
         label=row["label"].lower(),
+        subtype=row["subtype"].lower(),
         patient=row["patient"],
         group=row["group"],
-        split=SPLIT_SPELLINGS.get(split),
+        split=split_named(row["split"]),
     )

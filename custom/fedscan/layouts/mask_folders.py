@@ -1,4 +1,4 @@
-"""`images/` beside `masks/`, paired by name. Folders named train, val or test, above or below them, give the split."""
+"""`images/` beside `masks/`, paired by name. Folders named train, val or test, above or below, give the split."""
 
 import re
 from collections import defaultdict
@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fedscan.data.case import LESION_LABELS, NORMAL, Case, Finding
-from fedscan.data.folder import Folder, mask_without_image
-from fedscan.data.manifest import SPLIT_SPELLINGS
+from fedscan.data.folder import Folder, folded, mask_without_image
+from fedscan.data.images import stem_of
 
-PRECEDENCE = 1
+PRECEDENCE = 2
 
 _ROLES = {
-    **dict.fromkeys(("images", "image", "imgs", "img"), "image"),
-    **dict.fromkeys(("masks", "mask", "labels", "segmentations", "annotations", "gt"), "mask"),
+    **dict.fromkeys(("images", "image", "imgs", "img", "imagestr"), "image"),
+    **dict.fromkeys(("masks", "mask", "labels", "labelstr", "segmentations", "annotations", "gt"), "mask"),
 }
 _MASK_ENDING = re.compile(r"[_-](mask|seg|segmentation|gt|label)([_-]?\d+)?$")
 
@@ -21,7 +21,7 @@ _Name = tuple[str, ...]
 
 
 def recognises(folder: Folder) -> bool:
-    return all(_by_name(folder, role) for role in ("image", "mask"))
+    return all(_by_name(folder, role) for role in ("mask", "image"))
 
 
 def list_cases(folder: Folder) -> Iterator[Case | Finding]:
@@ -29,19 +29,16 @@ def list_cases(folder: Folder) -> Iterator[Case | Finding]:
     masks: dict[_Name, list[Path]] = defaultdict(list)
     for name, files in _by_name(folder, "mask").items():
         masks[name if name in images else (*name[:-1], _MASK_ENDING.sub("", name[-1]))] += files
-    for name, files in images.items():
+    for name, (image, *namesakes) in images.items():
         own_masks = tuple(masks.pop(name, ()))
-        if len(files) > 1:
-            yield from (
-                Finding(file=file, cause="shares its name with another image", fix="Rename one.") for file in files
-            )
+        label = next((part for part in name[:-1] if part in (NORMAL, *LESION_LABELS)), "")
+        if namesakes:
+            cause = "shares its name with another image"
+            yield from (Finding(file=file, cause=cause, fix="Rename one.") for file in (image, *namesakes))
+        elif own_masks or label == NORMAL:
+            yield Case(image=image, masks=own_masks, label=label, split=folder.split_of(image))
         else:
-            label = next((part for part in name[:-1] if part in (NORMAL, *LESION_LABELS)), "")
-            split = next(filter(None, map(SPLIT_SPELLINGS.get, name[:-1])), None)
-            if own_masks or label == NORMAL:
-                yield Case(image=files[0], masks=own_masks, label=label, split=split)
-            else:
-                yield Finding(file=files[0], cause="has no mask", fix="Add one, all black if there is no lesion.")
+            yield Finding(file=image, cause="has no mask", fix="Add one, all black if there is no lesion.")
     yield from (mask_without_image(files[0]) for files in masks.values())
 
 
@@ -49,8 +46,10 @@ def _by_name(folder: Folder, role: str) -> dict[_Name, list[Path]]:
     """Files keyed by their lower-case path, less the suffix and the folder that gives their role."""
     found = defaultdict(list)
     for file in folder.images:
-        parts = [part.lower() for part in file.relative_to(folder.root).parts[:-1]]
+        parts = folder.folders_of(file)
         marker = next((index for index in reversed(range(len(parts))) if parts[index] in _ROLES), None)
         if marker is not None and _ROLES[parts.pop(marker)] == role:
-            found[(*parts, file.stem.lower())].append(file)
+            stem = folded(stem_of(file))
+            is_nnunet = file.parent.name.lower() == "imagestr"  # It numbers each image's channel.
+            found[(*parts, stem.removesuffix("_0000") if is_nnunet else stem)].append(file)
     return found

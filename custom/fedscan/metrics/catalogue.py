@@ -16,7 +16,7 @@ class Metric:
 _OUTLINE = {
     "dice": Metric("Lesion Dice", merit=1),
     # Pooled, since a hospital may have one normal image or hundreds.
-    "false_alarms": Metric("Normal images marked", merit=-0.1, by_cases=True),
+    "false_alarms": Metric("Normal images marked", merit=-0.25, by_cases=True),
     "sensitivity": Metric("Pixel sensitivity"),
     "precision": Metric("Pixel precision"),
     "accuracy": Metric("Pixel accuracy"),

@@ -24,6 +24,7 @@ def pretrained_arguments(backbone: str, options: Network, start: bool) -> Iterat
     except Exception as error:  # The hub's client and timm raise many kinds.
         raise ModelError(
             f"The starting weights could not be loaded from {options.weights or 'the internet'} "
-            f"({textwrap.shorten(str(error), 200) or type(error).__name__}). Download model.safetensors from huggingface.co/timm/{backbone} "
+            f"({textwrap.shorten(str(error), 200) or type(error).__name__}). "
+            f"Download model.safetensors from huggingface.co/timm/{backbone} "
             "and give its path as model.weights, or set model.pretrained to false."
         ) from None

@@ -53,5 +53,7 @@ def build(options: Network, start: bool) -> nn.Module:
     with pretrained_arguments(_BACKBONE, options, start) as arguments:
         # The fourth stage would double the bytes sent, and outlines no better.
         return UNetConvNeXt(
-            timm.create_model(_BACKBONE, in_chans=1, features_only=True, out_indices=(0, 1, 2), **arguments)
+            timm.create_model(
+                _BACKBONE, in_chans=1, features_only=True, out_indices=(0, 1, 2), drop_path_rate=0.2, **arguments
+            )
         )

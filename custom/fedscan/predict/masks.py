@@ -8,54 +8,65 @@ from pathlib import Path
 import numpy as np
 
 from fedscan.algorithms.gmm import gmm_saliency
-from fedscan.data.case import Finding
+from fedscan.data.case import Case, Finding, UnusableFile
 from fedscan.data.drawing import overlay, png, saliency_picture
-from fedscan.data.images import Pixels, UnusableFile, read_image
-from fedscan.data.regions import Box
+from fedscan.data.examine import about
+from fedscan.data.images import open_image, read_image
+from fedscan.data.naming import frame_stem
+from fedscan.data.regions import Box, Pixels
+from fedscan.tasks.base import in_batches
 from fedscan.tasks.segmentation.module import Outline, Segmenter
 
-ENDINGS = ("_mask.png", "_overlay.png", "_saliency.png")
-_BATCH = 8
+_ENDINGS = ("_mask.png", "_overlay.png", "_saliency.png")
+
+Boxes = Mapping[Path, list[Box]] | None
 
 
 @dataclass(frozen=True, slots=True)
 class Marked:
-    image: Path
+    case: Case
     mask: Path
     lesion_pixels: int
 
 
 @dataclass(frozen=True, slots=True)
 class _Input:
-    path: Path
+    case: Case
     pixels: Pixels
     regions: list[Box]
 
 
 def write_masks(
-    task: Segmenter, stems: Mapping[Path, str], out: Path, *, boxes: Mapping[Path, list[Box]] | None, gmm: bool
+    task: Segmenter, stems: Mapping[Path, str], out: Path, *, boxes: Boxes, gmm: bool
 ) -> Iterator[Marked | Finding]:
-    paths = list(stems)
-    with ThreadPoolExecutor() as pool:  # Decoding and encoding release the interpreter's lock.
-        for start in range(0, len(paths), _BATCH):
-            read = list(pool.map(lambda path: _read(path, task, boxes), paths[start : start + _BATCH]))
-            yield from (item for item in read if isinstance(item, Finding))
-            if inputs := [item for item in read if isinstance(item, _Input)]:
+    def write(item: _Input, outlines: Sequence[Outline]) -> Marked:
+        return _write(item, outlines, out / frame_stem(stems[item.case.image], item.case.frame), gmm)
+
+    read = (item for path in stems for item in _read(path, task, boxes))
+    with ThreadPoolExecutor(4) as pool:  # Encoding releases the interpreter's lock.
+        for batch in in_batches(read, lambda item: item.pixels.size if isinstance(item, _Input) else 0):
+            yield from (item for item in batch if isinstance(item, Finding))
+            if inputs := [item for item in batch if isinstance(item, _Input)]:
                 outlines = iter(task.outline([item.pixels[box.slices] for item in inputs for box in item.regions]))
-                shares = [[next(outlines) for _ in item.regions] for item in inputs]
-                yield from pool.map(lambda item, own: _write(item, own, out / stems[item.path], gmm), inputs, shares)
+                yield from pool.map(write, inputs, [[next(outlines) for _ in item.regions] for item in inputs])
 
 
-def _read(path: Path, task: Segmenter, boxes: Mapping[Path, list[Box]] | None) -> _Input | Finding:
+def _read(path: Path, task: Segmenter, boxes: Boxes) -> Iterator[_Input | Finding]:
     try:
-        pixels = read_image(path)
-    except UnusableFile as error:
-        return error.finding
-    rows, columns = pixels.shape
-    given = [Box(0, 0, columns, rows)] if boxes is None else boxes.get(path, [])
-    if not given or any(box.x0 >= columns or box.y0 >= rows or min(box.x1, box.y1) <= 0 for box in given):
-        return Finding(file=path, cause="has no box, or one outside it", fix="Give one.", detail=f"{columns}×{rows}")
-    return _Input(path, pixels, [task.region(box, pixels.shape) for box in given])
+        frames = open_image(path).frames
+    except UnusableFile:
+        frames = 1  # Reading it says why.
+    for frame in range(frames):
+        case = Case(image=path, frame=frame if frames > 1 else None, window=task.study.window)
+        try:
+            pixels = read_image(case)
+            rows, columns = pixels.shape
+            given = [Box(0, 0, columns, rows)] if boxes is None else boxes.get(path, [])
+            if not given or any(box.x0 >= columns or box.y0 >= rows or min(box.x1, box.y1) <= 0 for box in given):
+                raise UnusableFile(path, "has no box, or one outside it", "Give one.", f"{columns}×{rows}")
+            yield _Input(case, pixels, [task.region(box, pixels.shape) for box in given])
+        except UnusableFile as error:
+            yield about(case, error.finding)
 
 
 def _write(item: _Input, outlines: Sequence[Outline], stem: Path, gmm: bool) -> Marked:
@@ -65,6 +76,6 @@ def _write(item: _Input, outlines: Sequence[Outline], stem: Path, gmm: bool) -> 
         if gmm and outline.has_lesion:
             saliency[box.slices] = np.maximum(saliency[box.slices], gmm_saliency(outline.probability))
     pictures = [mask * np.uint8(255), overlay(item.pixels, mask), *([saliency_picture(saliency)] if gmm else [])]
-    for ending, picture in zip(ENDINGS, pictures, strict=False):
+    for ending, picture in zip(_ENDINGS, pictures, strict=False):
         Path(f"{stem}{ending}").write_bytes(png(picture))
-    return Marked(item.path, Path(f"{stem}{ENDINGS[0]}"), int(np.count_nonzero(mask)))
+    return Marked(item.case, Path(f"{stem}{_ENDINGS[0]}"), int(np.count_nonzero(mask)))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from fedscan.config.site import SITE_FILE, Dataset, Policy
+from fedscan.config.site import SITE_FILE, Dataset, Policy, share_of_cores
 from fedscan.errors import FedscanError
 from fedscan.provision.kits import shipped_project
 
@@ -32,6 +32,10 @@ def prepare_poc(workspace: Path, sites: Mapping[str, Dataset], dataset: str, por
     workspace.chmod(0o700)
     policy = Policy(min_sites=min(len(sites), Policy().min_sites))
     for name, offered in sites.items():
-        site_file = {"datasets": {dataset: str(offered.path)}, "policy": policy.model_dump(mode="json")}
+        site_file = {
+            "datasets": {dataset: offered.model_dump(mode="json", exclude_defaults=True)},
+            "policy": policy.model_dump(mode="json"),
+            "threads": share_of_cores(len(sites)),
+        }
         (kits / name / "local" / SITE_FILE).write_text(yaml.safe_dump(site_file, sort_keys=False))
     return kits

@@ -74,7 +74,7 @@ def _versions(kit: Path) -> str:
     made_with = (kit / "startup" / VERSION_FILE).read_text()
     if made_with != __version__:
         raise FedscanError(
-            f"the kit was made with fedscan {made_with}, and this is {__version__}. Install that one, or ask for a new kit."
+            f"the kit was made with fedscan {made_with}, and this is {__version__}. Install that, or get a new kit."
         )
     return ", ".join(f"{package} {version(package)}" for package in ("fedscan", "nvflare", "torch", "tenseal"))
 

@@ -1,6 +1,7 @@
 """Brings a site back into a running job, after its job process is killed or the whole site restarts."""
 
 import json
+import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -24,6 +25,8 @@ class RejoiningLauncher(ClientProcessJobLauncher):
             fl_ctx.get_prop(FLContextKey.WORKSPACE_OBJECT).get_run_dir(job_meta[JobConstants.JOB_ID]), _MARKER
         )
         marker.touch()
+        # Threads that spin while they wait make training many times slower on a machine that has other work.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         return _RestartingHandle(partial(super().launch_job, job_meta, fl_ctx), marker)
 
     def handle_event(self, event_type: str, fl_ctx: FLContext) -> None:

@@ -39,6 +39,7 @@ def write_report(folder: Path) -> Path:
         models=_model_titles(results),
         alone=alone,
         curves=plots.learning_curves(results) if results.rounds else None,
+        profiles=plots.site_profiles(results),
         galleries=galleries,
         settings=yaml.safe_dump(results.study.model_dump(mode="json"), sort_keys=False),
     )

@@ -1,7 +1,10 @@
 """The report's charts, as SVG."""
 
 import io
+import textwrap
+from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -11,6 +14,7 @@ from fedscan.metrics.catalogue import METRICS, across_sites
 
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")  # Okabe and Ito's.
 _OVERALL = "all sites"
+_TITLE: dict[str, Any] = {"loc": "left", "fontsize": 11}
 
 
 def learning_curves(results: Results) -> bytes:
@@ -20,31 +24,74 @@ def learning_curves(results: Results) -> bytes:
         values = {n: {site: s[name].value for site, s in sites.items() if name in s} for n, sites in validation.items()}
         if any(values.values()):
             panels[f"{METRICS[name].title}, validation"] = values
+    figure, all_axes = _figure(len(panels))
+    for axes, (title, values) in zip(all_axes, panels.items(), strict=True):
+        _draw_curves(axes, title, values, results)
+    return _svg(figure)
+
+
+def site_profiles(results: Results) -> bytes | None:
+    described = {name: site.data for name, site in results.sites.items() if site.data.intensities}
+    if not described:
+        return None
+    figure, (labels, sizes, intensities) = _figure(3)
+    names = sorted({label for data in described.values() for label in data.labels})
+    for index, (site, data) in enumerate(described.items()):
+        style = _style(site, results)
+        shares = [data.labels.get(name, 0) / sum(data.cases.values()) for name in names]
+        width = 0.8 / len(described)
+        labels.bar(np.arange(len(names)) + (index + 0.5) * width - 0.4, shares, width, color=style["color"])
+        spreads = [[[middle - low], [high - middle]] for low, middle, high in (data.widths, data.heights)]
+        sizes.errorbar(data.widths[1], data.heights[1], xerr=spreads[0], yerr=spreads[1], fmt="o", color=style["color"])
+        intensities.plot(np.linspace(0, 1, len(data.intensities)), data.intensities, **style)
+    labels.set_xticks(
+        range(len(names)), [textwrap.shorten(name, 24, placeholder="…") for name in names], parse_math=False
+    )
+    labels.tick_params(axis="x", labelrotation=20 * (len(names) > 4))
+    labels.set_title("Labels, share of cases", **_TITLE)
+    sizes.set(xlabel="Width", ylabel="Height", xlim=(0, sizes.get_xlim()[1] * 1.1), ylim=(0, sizes.get_ylim()[1] * 1.1))
+    sizes.set_title("Size, median and middle 80%", **_TITLE)
+    intensities.set(xticks=[0, 1], xticklabels=["black", "white"], ylim=(0, None))
+    intensities.set_title("Intensity, share of pixels", **_TITLE)
+    return _svg(figure)
+
+
+def _figure(panels: int) -> tuple[Figure, list[Axes]]:
     figure = Figure(figsize=(11, 3.3))
-    figure.subplots_adjust(left=0.05, right=0.99, top=0.9, bottom=0.25, wspace=0.2)
-    lines = {}
-    for axes, (title, values) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
-        _draw(axes, title, values, results)
-        lines |= {line.get_label(): line for line in axes.lines if not str(line.get_label()).startswith("_")}
-    figure.legend(handles=list(lines.values()), loc="lower center", ncols=8, frameon=False)
+    figure.subplots_adjust(left=0.05, right=0.99, top=0.9, bottom=0.25, wspace=0.24)
+    all_axes = list(figure.subplots(1, panels, squeeze=False)[0])
+    for axes in all_axes:
+        axes.grid(axis="y", color="#e6e9ed")
+        axes.set_axisbelow(True)
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure, all_axes
+
+
+def _svg(figure: Figure) -> bytes:
+    lines = {str(line.get_label()): line for axes in figure.axes for line in axes.lines}
+    figure.legend(
+        handles=[line for name, line in lines.items() if name[0] != "_"], loc="lower center", ncols=8, frameon=False
+    )
     svg = io.BytesIO()
     figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     return svg.getvalue()
 
 
-def _draw(axes: Axes, title: str, values: dict[int, dict[str, float]], results: Results) -> None:
-    is_crowded = len(results.sites) > len(_COLOURS)
-    for index, site in enumerate([*results.sites, _OVERALL]):
+def _style(site: str, results: Results) -> dict[str, Any]:
+    if site == _OVERALL:
+        return {"color": "#1c2530", "label": site, "linewidth": 2}
+    if len(results.sites) > len(_COLOURS):
+        return {"color": "#9db7cc", "label": "each site", "linewidth": 1}
+    return {"color": _COLOURS[list(results.sites).index(site)], "label": site, "linewidth": 1.2}
+
+
+def _draw_curves(axes: Axes, title: str, values: dict[int, dict[str, float]], results: Results) -> None:
+    for site in [*results.sites, _OVERALL]:
         if any(site in by_site for by_site in values.values()):
-            colour = "#1c2530" if site == _OVERALL else "#9db7cc" if is_crowded else _COLOURS[index]
-            label = "each site" if is_crowded and site != _OVERALL else site
-            series = [by_site.get(site, float("nan")) for by_site in values.values()]  # An absence leaves a gap.
-            axes.plot(list(values), series, ".-", color=colour, label=label, linewidth=2 if site == _OVERALL else 1.2)
+            series = [by_site.get(site, np.nan) for by_site in values.values()]  # An absence leaves a gap.
+            axes.plot(list(values), series, ".-", **_style(site, results))
     if results.best_round:
         axes.axvline(results.best_round, color="#8a94a0", linestyle="--", linewidth=1, label="kept round")
-    axes.set_title(title, loc="left", fontsize=11)
-    axes.set_xlabel("Round")
-    axes.set_ylim(bottom=0)
+    axes.set_title(title, **_TITLE)
+    axes.set(xlabel="Round", ylim=(0, None))
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-    axes.grid(axis="y", color="#e6e9ed")
-    axes.spines[["top", "right"]].set_visible(False)

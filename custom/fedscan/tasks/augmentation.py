@@ -3,12 +3,11 @@
 import math
 
 import torch
-from monai.transforms import NormalizeIntensity, RandScaleIntensity, RandShiftIntensity
+from monai.transforms import RandScaleIntensity, RandShiftIntensity
 from torch import Tensor
 from torch.nn import functional
 
 # MONAI's channel-wise transforms treat each image by itself when the batch stands in for the channels.
-_STANDARDISE = NormalizeIntensity(channel_wise=True)
 _BRIGHTNESS_AND_CONTRAST = (
     RandScaleIntensity(0.15, prob=1, channel_wise=True),
     RandShiftIntensity(0.15, prob=1, channel_wise=True),
@@ -16,7 +15,9 @@ _BRIGHTNESS_AND_CONTRAST = (
 
 
 def standardise(images: Tensor) -> Tensor:
-    return _plain(_STANDARDISE(images.clone()))
+    """In plain tensor operations, which ONNX can hold."""
+    centred = images - images.mean(dim=(2, 3), keepdim=True)
+    return centred / centred.square().mean(dim=(2, 3), keepdim=True).sqrt().clamp(min=1e-8)
 
 
 def augment(images: Tensor, masks: Tensor, recipe: str) -> tuple[Tensor, Tensor]:

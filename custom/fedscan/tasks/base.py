@@ -2,8 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import lightning
 import torch
@@ -14,17 +14,19 @@ from fedscan.algorithms.fixed_point import Weights
 from fedscan.artifacts.gallery import Picture
 from fedscan.config.study import Study
 from fedscan.data.case import Case
-from fedscan.data.images import Mask, Pixels
+from fedscan.data.regions import Mask, Pixels
 from fedscan.errors import ModelError
 from fedscan.metrics.estimates import CaseScores
 from fedscan.models import build_network
 from fedscan.tasks.hardware import best_device, mixed_precision
 
+Item = TypeVar("Item")
 Sample = NDArray[Any]
 Rows = list[dict[str, float]]
 
 _WARM_UP = 0.08  # As a share of all training.
 _FINAL_RATE = 0.02
+_MOST_IMAGES, _MOST_PIXELS = 8, 8_000_000
 
 
 class Task(lightning.LightningModule, ABC):
@@ -40,6 +42,11 @@ class Task(lightning.LightningModule, ABC):
         self.span = (0.0, 1.0)  # The part of the whole schedule that the next `fit` covers.
         self.anchor: list[Tensor] = []  # FedProx pulls the weights towards these.
         self.losses: list[Tensor] = []
+
+    @property
+    @abstractmethod
+    def recipe(self) -> str:
+        """Every setting that `prepare` depends on. Samples are cached under it."""
 
     @abstractmethod
     def prepare(self, case: Case, image: Pixels, mask: Mask) -> Sample:
@@ -113,6 +120,18 @@ class Task(lightning.LightningModule, ABC):
         if options.name == "sgd":
             return torch.optim.SGD(groups, momentum=0.9, weight_decay=options.weight_decay, fused=True)
         return torch.optim.AdamW(groups, weight_decay=options.weight_decay, fused=True)
+
+
+def in_batches(items: Iterable[Item], pixels_of: Callable[[Item], int]) -> Iterator[list[Item]]:
+    """Batches of full-size images, smaller when the images are large."""
+    batch: list[Item] = []
+    for item in items:
+        batch.append(item)
+        if len(batch) == _MOST_IMAGES or sum(map(pixels_of, batch)) > _MOST_PIXELS:
+            yield batch
+            batch = []
+    if batch:
+        yield batch
 
 
 def learning_rate_factor(progress: float) -> float:

@@ -4,7 +4,6 @@ import ctypes
 import platform
 
 import cv2
-import joblib
 import torch
 
 from fedscan.config.study import Study
@@ -23,9 +22,8 @@ def mixed_precision(study: Study, device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=is_native and study.precision == "auto")
 
 
-def share_cores(sites: int) -> None:
-    """Gives this process its part of the machine. Sums depend on the thread count, so it never varies in a run."""
-    threads = max(1, joblib.cpu_count(only_physical_cores=True) // sites)
+def use_threads(threads: int) -> None:
+    """Sums depend on the thread count, so it never varies during a run."""
     torch.set_num_threads(threads)
     cv2.setNumThreads(threads)
     torch.backends.cudnn.deterministic = True

@@ -13,7 +13,8 @@ from lightning.fabric.plugins.environments import LightningEnvironment
 from torch import Tensor
 
 from fedscan.algorithms.fixed_point import Weights
-from fedscan.data.survey import Examined, Survey
+from fedscan.data.examine import Examined
+from fedscan.data.survey import Survey
 from fedscan.errors import RunError
 from fedscan.metrics.catalogue import across_sites, improves, merit
 from fedscan.metrics.estimates import CaseScores
@@ -23,6 +24,7 @@ logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
 warnings.filterwarnings("ignore", module=r"lightning\.pytorch")
 
 _SCORING_BATCH = 16
+_Stored = tuple[Survey, Examined]
 
 
 class Learner:
@@ -30,8 +32,8 @@ class Learner:
         self.task = task
         self._name = name
         self._is_stopped = is_stopped
-        self._train = [item for survey in surveys for item in survey.of_split("train")]
-        self._validation = [survey.of_split("validation") for survey in surveys]
+        self._train = [(survey, item) for survey in surveys for item in survey.of_split("train")]
+        self._validation = [[(survey, item) for item in survey.of_split("validation")] for survey in surveys]
 
     def train_round(self, number: int, *, of: int, epochs: int, proximal: bool = False) -> float:
         """Trains one stretch of the schedule, and gives the mean loss. All randomness follows from its arguments."""
@@ -84,17 +86,17 @@ class Learner:
         return merit(across_sites(scores.means() for scores in self.validate()))
 
     @torch.no_grad()
-    def _score(self, cases: Sequence[Examined]) -> CaseScores:
+    def _score(self, cases: Sequence[_Stored]) -> CaseScores:
         self.task.eval()
         batches = (_stack(cases[start : start + _SCORING_BATCH]) for start in range(0, len(cases), _SCORING_BATCH))
         rows = [row for batch in batches for row in self.task.score_samples(batch)]
-        return CaseScores.from_rows(rows, [item.case.group for item in cases])
+        return CaseScores.from_rows(rows, [item.case.group for _, item in cases])
 
 
 class _Batches:
     """Shuffled epochs in batches of nearly equal size, so that no last batch is too small for BatchNorm."""
 
-    def __init__(self, cases: Sequence[Examined], size: int, epochs: int, seed: int, is_stopped: Callable[[], bool]):
+    def __init__(self, cases: Sequence[_Stored], size: int, epochs: int, seed: int, is_stopped: Callable[[], bool]):
         random, count = np.random.default_rng(seed), math.ceil(len(cases) / size)
         orders = (random.permutation(len(cases)) for _ in range(epochs))
         self._batches = [batch for order in orders for batch in np.array_split(order, min(count, len(cases) // 2 or 1))]
@@ -111,5 +113,5 @@ class _Batches:
             yield _stack([self._cases[index] for index in np.resize(batch, max(2, len(batch)))])
 
 
-def _stack(cases: Sequence[Examined]) -> Tensor:
-    return torch.from_numpy(np.stack([item.prepared for item in cases]))
+def _stack(cases: Sequence[_Stored]) -> Tensor:
+    return torch.from_numpy(np.stack([survey.sample(item) for survey, item in cases]))

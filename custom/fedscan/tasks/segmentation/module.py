@@ -10,20 +10,18 @@ from torch.nn import functional
 
 from fedscan.algorithms.gmm import gmm_threshold
 from fedscan.artifacts.gallery import Picture
-from fedscan.data.case import NORMAL, Case
+from fedscan.data.case import NORMAL, Case, UnusableFile
 from fedscan.data.drawing import overlay, png
-from fedscan.data.images import Mask, Pixels, UnusableFile
-from fedscan.data.regions import Box, largest_lesion, resized
-from fedscan.data.survey import read_case
+from fedscan.data.images import read_case
+from fedscan.data.regions import Box, Mask, Pixels, lesion_boxes, resized
 from fedscan.metrics.estimates import CaseScores
 from fedscan.metrics.segmentation import pixel_auc, score_outline
 from fedscan.tasks.augmentation import augment, standardise
-from fedscan.tasks.base import Rows, Sample, Task
+from fedscan.tasks.base import Rows, Sample, Task, in_batches
 from fedscan.tasks.segmentation.losses import LOSSES
 
 _LEVELS = 2**16 - 1  # Samples are kept as 16-bit integers.
 _PRESENCE_WEIGHT = 0.5
-_BATCH = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,12 +34,34 @@ class Outline:
     def mask(self, *, gmm: bool = False) -> Mask:
         if not self.has_lesion:
             return np.zeros(self.probability.shape, bool)
-        return self.probability > (gmm_threshold(self.probability) if gmm else 0.5)
+        # Relative to the peak, so that a faint lesion is still outlined once it is known to be there.
+        return self.probability > (gmm_threshold(self.probability) if gmm else self.probability.max() / 2)
 
 
 class Segmenter(Task):
+    @property
+    def recipe(self) -> str:
+        return f"segmentation {self.study.image_size} {self.study.segmentation.roi_margin}"
+
+    @property
+    def lesion_threshold(self) -> float:
+        """Whoever drew a box has already said that there is a lesion."""
+        return self.study.segmentation.lesion_threshold if self.study.segmentation.roi_margin is None else 0
+
+    def forward(self, images: Tensor, flips: bool) -> tuple[Tensor, Tensor]:
+        """From images at the working size: each pixel's probability, and each image's of having a lesion."""
+        images = standardise(images)
+        logits, presence = self._logits(torch.cat([images, images.flip(3)]) if flips else images)
+        probability = logits.sigmoid()
+        if flips:
+            straight, mirrored = probability.unflatten(0, (2, -1))
+            probability = (straight + mirrored.flip(3)) / 2
+        if presence is None:
+            return probability, probability.amax(dim=(1, 2, 3))
+        return probability, presence.unflatten(0, (1 + flips, -1)).mean(dim=0).sigmoid()
+
     def prepare(self, case: Case, image: Pixels, mask: Mask) -> Sample:
-        if not case.masks and case.label != NORMAL:
+        if not case.is_marked and case.label != NORMAL:
             raise UnusableFile(case.image, "has no mask", "Add one, or label the image normal if it has no lesion.")
         if self.study.segmentation.roi_margin is not None and not mask.any():
             raise UnusableFile(case.image, "has no lesion to cut a region around", "Such studies use lesions only.")
@@ -54,10 +74,9 @@ class Segmenter(Task):
         outline_loss = LOSSES[self.study.segmentation.loss]
         if presence is None:
             return outline_loss(logits, masks, each_image=self.study.segmentation.roi_margin is not None)
-        # Staying silent is mostly the presence head's job, which leaves the decoder free to outline boldly.
+        # Staying silent is the presence head's job, which leaves the decoder free to outline boldly.
         has_lesion = masks.flatten(1).any(dim=1)
         loss = _PRESENCE_WEIGHT * functional.binary_cross_entropy_with_logits(presence, has_lesion.float())
-        loss = loss + (functional.softplus(logits).mean(dim=(1, 2, 3)) * ~has_lesion).mean()
         return loss + outline_loss(logits[has_lesion], masks[has_lesion], each_image=True) if has_lesion.any() else loss
 
     def score_samples(self, batch: Tensor) -> Rows:
@@ -94,36 +113,24 @@ class Segmenter(Task):
         """A model of regions takes images already cut by `region`."""
         batch = torch.from_numpy(np.stack([self._shrunk(image) for image in images]))[:, None]
         small = self._outlines(batch, flips=self.study.segmentation.average_flips)
+        # A blank image, such as a volume's last slice, is like nothing that the network has seen.
         return [
-            Outline(resized(s.probability, image.shape), s.has_lesion) for s, image in zip(small, images, strict=True)
+            Outline(resized(outline.probability, image.shape), outline.has_lesion and bool(shrunk.any()))
+            for outline, image, shrunk in zip(small, images, batch, strict=True)
         ]
 
     def region(self, lesion: Box, shape: tuple[int, ...]) -> Box:
         return lesion.grown(self.study.segmentation.roi_margin or 0, shape)
 
     def _outline_cases(self, cases: Sequence[Case]) -> Iterator[tuple[Pixels, Mask, Outline]]:
-        for start in range(0, len(cases), _BATCH):
-            images, truths = zip(
-                *(self._scored_part(*read_case(case)) for case in cases[start : start + _BATCH]), strict=True
-            )
+        for batch in in_batches((self._scored_part(*read_case(case)) for case in cases), lambda part: part[0].size):
+            images, truths = zip(*batch, strict=True)
             yield from zip(images, truths, self.outline(images), strict=True)
 
     @torch.no_grad()
     def _outlines(self, images: Tensor, *, flips: bool) -> list[Outline]:
-        self.eval()
-        images = standardise(images)
-        logits, presence = self._logits(torch.cat([images, images.flip(3)]) if flips else images)
-        probability = logits.sigmoid()
-        if flips:
-            probability = (probability[: len(images)] + probability[len(images) :].flip(3)) / 2
-        sureness = (
-            probability.amax(dim=(1, 2, 3))
-            if presence is None
-            else presence.view(-1, len(images)).mean(dim=0).sigmoid()
-        )
-        # Whoever drew a box has already said that there is a lesion.
-        threshold = self.study.segmentation.lesion_threshold if self.study.segmentation.roi_margin is None else 0
-        return list(map(Outline, probability[:, 0].cpu().numpy(), (sureness >= threshold).tolist()))
+        probability, sureness = self.eval()(images, flips)
+        return list(map(Outline, probability[:, 0].cpu().numpy(), (sureness >= self.lesion_threshold).tolist()))
 
     def _logits(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
         output = self.run_network(images)
@@ -132,7 +139,7 @@ class Segmenter(Task):
     def _scored_part(self, image: Pixels, mask: Mask) -> tuple[Pixels, Mask]:
         if self.study.segmentation.roi_margin is None:
             return image, mask
-        region = self.region(largest_lesion(mask), image.shape).slices
+        region = self.region(lesion_boxes(mask)[0], image.shape).slices
         return image[region], mask[region]
 
     def _shrunk(self, image: Pixels) -> Pixels:

@@ -1,0 +1,83 @@
+"""Gives each case its group and split. A supplied split comes first, then a remembered one, then a new draw."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from fedscan.config.study import SplitShares
+from fedscan.data.case import SPLITS, Finding, Split
+from fedscan.data.examine import Examined, about
+from fedscan.data.groups import Links
+from fedscan.data.split import Group, split_groups
+from fedscan.data.split_memory import SplitMemory
+
+
+def assign_splits(
+    items: Sequence[Examined], links: Links, shares: SplitShares, memory: SplitMemory
+) -> tuple[list[Examined], list[Finding]]:
+    groups, findings = _without_bridges(items, links, memory)
+    # A supplied split that lacks a part, as a published train and test do, gives up some training cases for it.
+    supplied = {item.case.split for item in items}
+    lacking = set() if None in supplied else set(SPLITS) - supplied
+    open_to = [_open_splits([items[index] for index in members], memory, lacking) for members in groups]
+    summaries = [summarise_group([items[index] for index in members]) for members in groups]
+    splits = split_groups(summaries, open_to, validation=shares.validation, test=shares.test, seed=shares.seed)
+    assigned = {}
+    for number, (members, split) in enumerate(zip(groups, splits, strict=True), start=1):
+        earliest = _earliest(items[index].case.split for index in members)
+        for index in members:
+            case = items[index].case
+            if case.split not in (None, earliest):
+                cause = "its patient or a near-duplicate is on both sides of the supplied split"
+                moved = f"moved from {case.split} to {split}"
+                findings.append(
+                    about(
+                        case,
+                        Finding(
+                            file=case.image, cause=cause, fix="Give them all one split.", detail=moved, left_out=False
+                        ),
+                    )
+                )
+            assigned[index] = replace(items[index], case=replace(case, group=f"g{number}", split=split))
+    memory.remember(assigned.values())
+    return [assigned[index] for index in sorted(assigned)], findings
+
+
+def summarise_group(members: Sequence[Examined]) -> Group:
+    labels = Counter(item.case.label or str(item.has_lesion) for item in members)
+    return Group(fingerprint=min(item.fingerprint for item in members), labels=labels)
+
+
+def _without_bridges(
+    items: Sequence[Examined], links: Links, memory: SplitMemory
+) -> tuple[list[list[int]], list[Finding]]:
+    """Leaves out whatever would tie cases of different remembered splits together, since none of those may move."""
+    remembered = [None if item.case.split else memory.of_image(item) or memory.of_patient(item) for item in items]
+    groups, findings = links.groups(range(len(items))), []
+    for only_new in (True, False):  # If old cases are themselves tied, as by a corrected id, the later split gives way.
+        dropped = set()
+        for members in groups:
+            if len(splits := {remembered[index] for index in members} - {None}) > 1:
+                new = {index for index in members if not memory.of_image(items[index])}
+                dropped |= new if only_new else {index for index in members if remembered[index] != _earliest(splits)}
+        cause, fix = "ties together cases that are already in different splits", "Check its patient id, or remove it."
+        findings += [
+            about(items[i].case, Finding(file=items[i].case.image, cause=cause, fix=fix)) for i in sorted(dropped)
+        ]
+        if dropped:
+            groups = links.groups(sorted({index for members in groups for index in members} - dropped))
+    return groups, findings
+
+
+def _open_splits(members: Sequence[Examined], memory: SplitMemory, lacking: set[Split]) -> Sequence[Split]:
+    """A group supplied on both sides goes to the earlier one, where it cannot flatter a score."""
+    supplied = _earliest(item.case.split for item in members)
+    allowed = [
+        split for split in SPLITS if not supplied or split == supplied or (supplied == "train" and split in lacking)
+    ]
+    remembered = _earliest(memory.of_image(item) or memory.of_patient(item) for item in members)
+    return [remembered] if remembered and remembered in allowed else allowed
+
+
+def _earliest(splits: Iterable[Split | None]) -> Split | None:
+    return min(filter(None, splits), key=SPLITS.index, default=None)

@@ -1,0 +1,132 @@
+"""Keeps what was decoded from a dataset on disk, and decodes the rest in parallel. A changed file is read again."""
+
+import hashlib
+import os
+import pickle
+import sqlite3
+import threading
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import filelock
+
+from fedscan.config.bundled import PACKAGE
+from fedscan.config.home import cache_folder, file_for
+from fedscan.data.parallel import map_in_parallel
+from fedscan.errors import DataError
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+_ENDING = ".sqlite"
+
+
+class Key(NamedTuple):
+    name: bytes  # What is stored. A newer version takes its place, so the cache does not grow with changes.
+    version: bytes
+
+    @classmethod
+    def of(cls, what: str, files: Iterable[Path]) -> "Key":
+        return cls(_digest(what), _digest(repr([_code_version(), *map(_version_of, files)])))
+
+    def part(self, index: object) -> "Key":
+        return Key(_digest(f"{self.name!r} {index}"), self.version)
+
+
+class Cache:
+    """Values are pickled, which is safe here: this user wrote them, in a folder that no one else can enter."""
+
+    def __init__(self, dataset: Path) -> None:
+        self._path = file_for(dataset, cache_folder(), _ENDING)
+        self._connections: dict[tuple[int, int], sqlite3.Connection] = {}
+
+    def get(self, key: Key) -> Any:
+        """None if it is not there."""
+        with self._connection() as connection:
+            row = connection.execute("SELECT value FROM kept WHERE name = ? AND version = ?", key).fetchone()
+        return pickle.loads(row[0]) if row else None
+
+    def put(self, key: Key, value: object) -> None:
+        with self._connection() as connection:
+            connection.execute("REPLACE INTO kept VALUES (?, ?, ?)", (*key, pickle.dumps(value, 5)))
+
+    def recall(
+        self,
+        items: Sequence[Item],
+        keys: Sequence[Key],
+        compute: Callable[[Item, Key], Value],
+        crashed: Callable[[Item], Value],
+    ) -> list[Value]:
+        """Each item's value, from the cache or else computed and stored."""
+        values = [self.get(key) for key in keys]
+        missing = [index for index, value in enumerate(values) if value is None]
+        self._disconnect()  # SQLite's connections must not cross a fork.
+        computed = map_in_parallel(
+            lambda index: compute(items[index], keys[index]), missing, lambda index: crashed(items[index])
+        )
+        for index, value in zip(missing, computed, strict=True):
+            values[index] = value
+            self.put(keys[index], value)
+        return values
+
+    def about_files(self, files: Sequence[Path], read: Callable[[Path], Value], fallback: Value) -> list[Value]:
+        keys = [Key.of(f"{read.__qualname__} {file}", [file]) for file in files]
+        return self.recall(files, keys, lambda file, _: read(file), lambda _: fallback)
+
+    @contextmanager
+    def _connection(self) -> Iterator[sqlite3.Connection]:
+        owner = os.getpid(), threading.get_ident()
+        try:
+            if owner not in self._connections:
+                self._connections[owner] = _connect(self._path)
+            yield self._connections[owner]
+        except sqlite3.DatabaseError as error:
+            raise DataError(
+                f"{self._path}: the cache failed ({error}). Make room on its disk, or run 'fedscan clear-cache'."
+            ) from None
+
+    def _disconnect(self) -> None:
+        while self._connections:
+            self._connections.popitem()[1].close()
+
+
+def clear_cache() -> int:
+    """Gives the bytes freed."""
+    files = list(cache_folder().glob(f"*{_ENDING}*"))
+    freed = sum(file.stat().st_size for file in files)
+    for file in files:
+        file.unlink()
+    return freed
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    if not path.exists():
+        path.touch(0o600)
+    connection = sqlite3.connect(path, timeout=120, isolation_level=None, check_same_thread=False)
+    with filelock.FileLock(f"{path}.lock", mode=0o600):  # SQLite does not wait its turn to change the journal mode.
+        connection.executescript(
+            "PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF;"
+            "CREATE TABLE IF NOT EXISTS kept (name BLOB PRIMARY KEY, version BLOB, value BLOB)"
+        )
+    return connection
+
+
+def _version_of(file: Path) -> tuple[int, ...]:
+    with suppress(OSError):
+        status = file.stat()
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns  # Copying can keep the first two, not the third.
+    return ()
+
+
+@cache
+def _code_version() -> int:
+    """Any change to how images are read or prepared outdates what was stored."""
+    files = sorted(file for layer in ("data", "layouts", "tasks") for file in (PACKAGE / layer).rglob("*.py"))
+    return zlib.crc32(b"".join(file.read_bytes() for file in files))
+
+
+def _digest(text: str) -> bytes:
+    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=16).digest()

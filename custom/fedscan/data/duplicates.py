@@ -1,0 +1,79 @@
+"""Finds images that are nearly the same picture."""
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from fedscan.data.regions import Pixels
+
+_ALIKE = 0.6
+_COPY = 0.97  # Only a copy overrules two different patient ids.
+# Different patients' X-rays and CT slices can all be alike. Where a chain of look-alikes passes a size, its links
+# must close that share of the gap between their images' usual similarity and 1.
+_STRICTER = ((12, 0.75), (50, 0.85), (200, 0.93))
+_ALL_ALIKE = 0.3  # A usual similarity that calls for the first of those at once.
+_NEIGHBOURS = 16
+_BLOCK = 512
+_EXACT_UP_TO, _SKETCH_SIZE = 8192, 192
+
+Pairs = NDArray[np.intp]
+
+
+def thumbnail(image: Pixels) -> Pixels:
+    """A unit vector of the image's coarse texture. Two of them multiply to a correlation."""
+    small = cv2.resize(image, (32, 32), interpolation=cv2.INTER_AREA)
+    texture = (small - cv2.GaussianBlur(small, (0, 0), 4)).ravel()
+    texture -= texture.mean()
+    return (texture / (np.linalg.norm(texture) or 1)).astype(np.float32)
+
+
+def near_duplicates(thumbnails: Pixels, has_patient: NDArray[np.bool_]) -> Pairs:
+    """Pairs of indices."""
+    count = len(thumbnails)
+    if count < 2:
+        return np.empty((0, 2), np.intp)
+    usual = (thumbnails @ thumbnails.sum(axis=0) - 1) / (count - 1)
+    needed = np.where(usual > _ALL_ALIKE, _stricter(usual, _STRICTER[0][1]), _ALIKE)
+    pairs = _candidates(thumbnails, np.full(count, _COPY) if has_patient.all() else needed)
+    blocks = np.array_split(pairs, len(pairs) // 8192 + 1)
+    similarity = np.concatenate([np.einsum("ij,ij->i", *thumbnails[block.T]) for block in blocks])
+    is_kept = similarity > np.where(has_patient[pairs].all(axis=1), _COPY, needed[pairs].max(axis=1))
+    for size, share in _STRICTER:
+        group = connected(count, pairs[is_kept])
+        in_chain = np.bincount(group)[group[pairs[:, 0]]] > size
+        is_kept &= ~in_chain | (similarity > _stricter(usual, share)[pairs].max(axis=1))
+    return pairs[is_kept]
+
+
+def connected(count: int, pairs: Pairs) -> NDArray[np.intp]:
+    """Each item's group, named by its lowest member. SciPy's version takes longer to import than a check takes."""
+    group = np.arange(count)
+    while (ends := group[pairs]).size and (ends[:, 0] != ends[:, 1]).any():
+        np.minimum.at(group, ends.max(axis=1), ends.min(axis=1))
+        while (group != (shorter := group[group])).any():
+            group = shorter
+    return group
+
+
+def _stricter(usual: Pixels, share: float) -> Pixels:
+    return np.minimum(usual + share * (1 - usual), _COPY).astype(np.float32)
+
+
+def _candidates(thumbnails: Pixels, needed: NDArray[np.floating]) -> Pairs:
+    """Each image's nearest later images. Large sets are compared as short sketches, with room for their error."""
+    if len(thumbnails) > _EXACT_UP_TO:
+        thumbnails = thumbnails @ np.random.default_rng(0).standard_normal(
+            (thumbnails.shape[1], _SKETCH_SIZE), np.float32
+        )
+        thumbnails /= np.linalg.norm(thumbnails, axis=1, keepdims=True).clip(1e-9)
+        needed = needed - 4 * (1 - needed**2) / np.sqrt(_SKETCH_SIZE)
+    pairs = [np.empty((0, 2), np.intp)]
+    for start in range(0, len(thumbnails), _BLOCK):
+        similarity = thumbnails[start : start + _BLOCK] @ thumbnails[start:].T
+        similarity[np.tril_indices(len(similarity))] = -1
+        for row in np.flatnonzero(similarity.max(axis=1) > needed[start : start + _BLOCK]):
+            near = np.flatnonzero(similarity[row] > np.float32(needed[start + row]))
+            if len(near) > _NEIGHBOURS:
+                near = near[np.argpartition(similarity[row, near], -_NEIGHBOURS)[-_NEIGHBOURS:]]
+            pairs.append(start + np.stack([np.full(len(near), row), near], axis=1))
+    return np.concatenate(pairs)

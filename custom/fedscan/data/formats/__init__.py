@@ -1,0 +1,1 @@
+"""One reader for each kind of image file. `data/images.py` chooses among them."""

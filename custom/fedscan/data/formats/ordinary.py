@@ -1,0 +1,53 @@
+"""PNG, JPEG, TIFF, BMP and PGM, at their full depth and turned as their EXIF data says."""
+
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageOps
+
+from fedscan.data.case import Window
+from fedscan.data.formats.source import Picture, Source, to_grey, windowed
+
+_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "PPM")
+Image.MAX_IMAGE_PIXELS = None  # Our own limit is lower, and names the size.
+
+
+class OrdinaryImage(Source):
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with Image.open(path, formats=_FORMATS) as image:
+            self.frames = getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
+            self._declare(path, image.height, image.width, self.frames)
+            if image.format == "JPEG" and image.getexif().get(ExifTags.Base.Orientation, 1) > 4:  # A quarter turn.
+                self.shape = image.width, image.height
+            self._is_deep_colour = image.mode.startswith("RGB") and ";16" in str(image.tile) and self.frames == 1
+
+    def read(self, frame: int, *, colour: bool, window: Window | None) -> Picture:
+        image = self._decode(frame)
+        if self._is_deep_colour:  # Pillow keeps only 8 bits of each colour.
+            rgb = cv2.imdecode(np.fromfile(self._path, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)
+            return windowed(np.asarray(rgb) if colour else to_grey(np.asarray(rgb)), window)
+        if not _is_grey(image) or image.mode == "1":
+            image = image.convert("RGB" if colour and image.mode != "1" else "L")
+        return windowed(np.asarray(image), window)
+
+    def read_mask(self, image: Source, frame: int) -> NDArray[Any]:
+        mask = self._decode(frame)
+        if _is_grey(mask):
+            return np.asarray(mask)
+        red, green, blue, alpha = cv2.split(np.asarray(mask.convert("RGBA")))
+        return cv2.multiply(cv2.max(cv2.max(red, green), blue), alpha, scale=1 / 255)
+
+    def _decode(self, frame: int) -> Image.Image:
+        with Image.open(self._path, formats=_FORMATS) as image:
+            image.seek(frame)
+            if frame:  # A TIFF's pages each have a size.
+                self._declare(self._path, image.height, image.width)
+            return ImageOps.exif_transpose(image)
+
+
+def _is_grey(image: Image.Image) -> bool:
+    return image.mode in ("1", "L") or image.mode.startswith(("I", "F"))

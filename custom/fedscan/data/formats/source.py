@@ -1,0 +1,66 @@
+"""What every reader gives."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedscan.data.case import UnusableFile, Window
+
+MAX_PIXELS = 80_000_000  # In one image: three times a full-size mammogram.
+MAX_VOXELS = 1_000_000_000  # In a volume or a clip: 3,800 slices of 512×512.
+
+
+@dataclass(frozen=True, slots=True)
+class Picture:
+    """Rows, then columns, then any colours. Higher is brighter."""
+
+    values: NDArray[Any]
+    window: Window | None = None
+    caveat: str = ""  # A fixed phrase, for an image that is usable but not quite as it should be.
+
+
+class Source(ABC):
+    """An open file. Opening it checks the size that it declares, and need decode nothing."""
+
+    shape = (1, 1)
+    frames = 1
+    is_one_patient = True  # False for a file of records.
+    is_series_mask = False  # It marks slices in many files, as a DICOM SEG does.
+    series = ""
+    axes = ""  # A volume's orientation.
+
+    @abstractmethod
+    def read(self, frame: int, *, colour: bool, window: Window | None) -> Picture: ...
+
+    def read_mask(self, image: "Source", frame: int) -> NDArray[Any]:
+        """How strongly this file marks each pixel of that frame of the image."""
+        return self.read(frame, colour=False, window=None).values
+
+    def _declare(self, path: Path, rows: int, columns: int, frames: int = 1) -> None:
+        if rows * columns > MAX_PIXELS or rows * columns * frames > MAX_VOXELS:
+            detail = f"{columns}×{rows}×{frames}; the limits are {MAX_PIXELS:,} an image and {MAX_VOXELS:,} a file"
+            raise UnusableFile(path, "declares too many pixels", "Export it again, or in smaller parts.", detail)
+        self.shape = rows, columns
+
+    def position(self, frame: int) -> float:
+        """Orders the slices of a series."""
+        return frame
+
+
+def wrong_size(mask: Path, shape: tuple[int, ...], image_shape: tuple[int, ...]) -> UnusableFile:
+    ours, theirs = ("×".join(map(str, size[::-1])) + " slices" * (len(size) == 1) for size in (shape, image_shape))
+    return UnusableFile(
+        mask, "mask is not the size of its image", "Export both at one size.", f"mask {ours}, image {theirs}"
+    )
+
+
+def windowed(values: NDArray[Any], window: Window | None) -> Picture:
+    return Picture(np.clip(values, *window) if window else values, window)
+
+
+def to_grey(rgb: NDArray[Any]) -> NDArray[np.float32]:
+    return np.asarray(rgb @ np.array([0.299, 0.587, 0.114], np.float32), np.float32)

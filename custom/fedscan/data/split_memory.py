@@ -1,0 +1,46 @@
+"""Remembers each image's and each patient's split, so that adding cases never moves an old one."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+from fedscan.config.home import file_for, splits_folder
+from fedscan.config.study import SplitShares
+from fedscan.data.case import Split
+from fedscan.data.examine import Examined
+from fedscan.errors import DataError
+from fedscan.files import write_atomically
+
+
+class SplitMemory:
+    def __init__(self, dataset: Path, shares: SplitShares) -> None:
+        self._path = file_for(dataset, splits_folder(), f"-{shares.validation}-{shares.test}-{shares.seed}.json")
+        self._splits: dict[str, Split] = {}
+        if self._path.exists():
+            try:
+                self._splits = json.loads(self._path.read_bytes())["splits"]
+            except (ValueError, KeyError, TypeError):
+                raise DataError(
+                    f"{self._path}: is damaged. Restore it, or delete it to split {dataset} afresh."
+                ) from None
+
+    def of_image(self, item: Examined) -> Split | None:
+        return self._splits.get(item.fingerprint[:32])
+
+    def of_patient(self, item: Examined) -> Split | None:
+        return self._splits.get(_patient_key(item)) if item.case.patient else None
+
+    def remember(self, items: Iterable[Examined]) -> None:
+        splits = dict(self._splits)
+        for item in items:
+            assert item.case.split is not None
+            splits[item.fingerprint[:32]] = item.case.split
+            if item.case.patient:
+                splits[_patient_key(item)] = item.case.split
+        if splits != self._splits:
+            write_atomically(self._path, json.dumps({"format": 1, "splits": splits}), private=True)
+
+
+def _patient_key(item: Examined) -> str:
+    return hashlib.sha256(f"patient {item.case.patient.casefold()}".encode(errors="replace")).hexdigest()[:32]

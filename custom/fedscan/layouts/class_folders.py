@@ -1,0 +1,47 @@
+"""A folder for each class, with or without train, val and test. A folder inside a class is one patient's."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from fedscan.data.case import LESION_LABELS, NORMAL, Case, Finding
+from fedscan.data.folder import Folder, split_named
+from fedscan.layouts._dicom_series import plain_cases
+
+PRECEDENCE = 5
+_KNOWN = {NORMAL, *LESION_LABELS}
+
+
+def recognises(folder: Folder) -> bool:
+    patients = defaultdict(set)
+    for image, names in _class_paths(folder).items():
+        if names:
+            patients[names[0]].add(folder.dicom[image].patient if image in folder.dicom else image)
+    # A DICOM export has a folder for each patient, and those are no classes.
+    is_by_patient = bool(folder.dicom) and all(len(inside) == 1 for inside in patients.values())
+    return bool(_KNOWN & set(patients)) or (len(patients) > 1 and not is_by_patient)
+
+
+def list_cases(folder: Folder) -> Iterator[Case | Finding]:
+    paths, (cases, findings) = _class_paths(folder), plain_cases(folder)
+    inner = defaultdict(set)
+    for label, *rest in filter(None, paths.values()):
+        inner[label].update(rest[:1])
+    for case in cases:
+        match paths[case.image]:
+            case []:
+                yield Finding(file=case.image, cause="is in no class folder", fix="Move it into one.")
+            case [label, patient, *_] if len(inner[label]) > 1:
+                yield replace(case, label=label, group=patient)
+            case [label, *_]:
+                yield replace(case, label=label)
+    yield from findings
+
+
+def _class_paths(folder: Folder) -> dict[Path, list[str]]:
+    """Each image's folders from its class down, without splits or the wrappers that archives add."""
+    paths = {image: [name for name in folder.folders_of(image) if not split_named(name)] for image in folder.images}
+    while len(tops := {names[0] for names in paths.values() if names}) == 1 and not tops & _KNOWN:
+        paths = {image: names[1:] for image, names in paths.items()}
+    return paths

@@ -1,0 +1,20 @@
+"""DICOM images with SEG files anywhere beside them, and optionally a table of labels."""
+
+from collections.abc import Iterator
+
+from fedscan.data.case import Case, Finding
+from fedscan.data.folder import Folder
+from fedscan.layouts._dicom_series import has_seg, segmented_cases
+from fedscan.layouts._label_table import find_label_table, labelled
+
+PRECEDENCE = 1
+
+
+def recognises(folder: Folder) -> bool:
+    return has_seg(folder)
+
+
+def list_cases(folder: Folder) -> Iterator[Case | Finding]:
+    cases, findings = segmented_cases(folder)
+    yield from labelled(cases, folder, *table) if (table := find_label_table(folder)) else cases
+    yield from findings

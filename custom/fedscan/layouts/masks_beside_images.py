@@ -1,0 +1,24 @@
+"""`NAME_mask.png` beside `NAME.png`, in one folder or in a folder for each patient."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from fedscan.data.case import Case, Finding
+from fedscan.data.folder import Folder
+from fedscan.layouts._siblings import masks_beside_images, name_of, paired
+
+PRECEDENCE = 3
+_FEWEST_PATIENT_FOLDERS = 10  # Fewer are more likely classes or batches.
+
+
+def recognises(folder: Folder) -> bool:
+    return bool(masks := masks_beside_images(folder)) and any(name_of(file) in masks for file in folder.images)
+
+
+def list_cases(folder: Folder) -> Iterator[Case | Finding]:
+    is_by_patient = len({file.parent for file in folder.images}) >= _FEWEST_PATIENT_FOLDERS
+
+    def case(image: Path, masks: tuple[Path, ...]) -> Case:
+        return Case(image=image, masks=masks, group=str(image.parent) * is_by_patient, split=folder.split_of(image))
+
+    return paired(folder, case)

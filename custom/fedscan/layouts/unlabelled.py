@@ -1,0 +1,18 @@
+"""Images in no other layout. They can be checked and previewed, and have no labels to train on."""
+
+from collections.abc import Iterator
+
+from fedscan.data.case import Case, Finding
+from fedscan.data.folder import Folder
+from fedscan.layouts._dicom_series import plain_cases
+
+PRECEDENCE = 9
+
+
+def recognises(folder: Folder) -> bool:
+    return bool(folder.images or folder.dicom)
+
+
+def list_cases(folder: Folder) -> Iterator[Case | Finding]:
+    for part in plain_cases(folder):
+        yield from part

@@ -1,0 +1,45 @@
+"""Pascal VOC: an XML file for each image. Its own name counts before its `filename`, which is often stale."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from xml.etree.ElementTree import Element
+
+from fedscan.data.case import Case, Finding, Region, UnusableFile
+from fedscan.data.folder import Folder, mask_without_image
+from fedscan.data.tables import number
+from fedscan.errors import DataError
+from fedscan.layouts._boxes import ImagesByStem, box, marked_case, refuse_other_size
+from fedscan.layouts._xml import files_with_root, read_xml
+
+PRECEDENCE = 1
+
+
+def recognises(folder: Folder) -> bool:
+    return any(files_with_root(folder, "annotation"))
+
+
+def list_cases(folder: Folder) -> Iterator[Case | Finding]:
+    images, listed = ImagesByStem(folder.images), set()
+    for file in files_with_root(folder, "annotation"):
+        try:
+            root = read_xml(file)
+            image = images.nearest(file.name, file) or images.nearest(root.findtext("filename") or "", file)
+            if not image or image in listed:
+                yield mask_without_image(file)
+                continue
+            listed.add(image)
+            refuse_other_size(
+                image, *(number(root.findtext(f"size/{side}") or 0, file) for side in ("width", "height"))
+            )
+            yield marked_case(image, (_box(item, file) for item in root.findall("object")), folder)
+        except UnusableFile as error:
+            yield error.finding
+        except DataError as error:
+            yield Finding(file=file, cause="annotation cannot be read", fix="Export it again.", detail=str(error))
+    fix = "Add one, with no object in it if the image is normal."
+    yield from (Finding(file=image, cause="has no XML file", fix=fix) for image in folder.images if image not in listed)
+
+
+def _box(item: Element, file: Path) -> Region:
+    x0, y0, x1, y1 = (number(item.findtext(f"bndbox/{corner}"), file) for corner in ("xmin", "ymin", "xmax", "ymax"))
+    return box(max(0, x0 - 1), max(0, y0 - 1), x1, y1, item.findtext("name") or "lesion", file)  # They count from 1.

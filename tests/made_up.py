@@ -1,0 +1,104 @@
+"""Writes small made-up images and DICOM files."""
+
+import highdicom
+import numpy as np
+from PIL import Image
+from pydicom import Dataset, uid
+from pydicom.sr.codedict import codes
+
+from fedscan import api
+from fedscan.data.images import read_case
+
+SHAPE = (40, 56)
+
+
+def texture(seed, shape=SHAPE, peak=255):
+    """Unlike that of any other seed."""
+    noise = np.random.default_rng(seed).random(shape)
+    return (noise * peak).astype(np.uint8 if peak <= 255 else np.uint16)
+
+
+def lesion(x0=10, y0=5, x1=30, y1=15, shape=SHAPE):
+    mask = np.zeros(shape, bool)
+    mask[y0:y1, x0:x1] = True
+    return mask
+
+
+def write(path, content=None, **options):
+    """Text, an array as an image, or by default an image of its own."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(content, str):
+        path.write_text(content)
+    else:
+        Image.fromarray(texture(list(str(path).encode()[-60:])) if content is None else content).save(path, **options)
+    return path
+
+
+def write_dicom(path, pixels=None, *, z=None, photometric="MONOCHROME2", bits=None, **attributes):
+    pixels = texture(list(str(path).encode()[-90:]), peak=4000) if pixels is None else pixels
+    dataset = Dataset()
+    dataset.update(
+        {
+            "SOPClassUID": uid.SecondaryCaptureImageStorage if z is None else uid.CTImageStorage,
+            "StudyInstanceUID": uid.generate_uid(entropy_srcs=[str(attributes.get("PatientID"))]),
+            "SeriesInstanceUID": uid.generate_uid(),
+            "Modality": "OT" if z is None else "CT",
+            "PatientID": "P1",
+            "PatientName": "Synthetic^Phantom",
+            **dict.fromkeys(
+                ("PatientBirthDate", "PatientSex", "AccessionNumber", "StudyID", "StudyDate", "StudyTime"), ""
+            ),
+        }
+    )
+    if z is not None:
+        dataset.ImagePositionPatient, dataset.ImageOrientationPatient = [-20, -10, z], [1, 0, 0, 0, 1, 0]
+        dataset.PixelSpacing, dataset.SliceThickness, dataset.FrameOfReferenceUID = [0.5, 0.7], 2, "1.2.3.9"
+    dataset.set_pixel_data(pixels, photometric, bits or 8 * pixels.itemsize)
+    dataset.update(attributes)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    dataset.save_as(path, enforce_file_format=True)
+    return dataset
+
+
+def write_scan(folder, slices=4, **attributes):
+    """File names run against the slices' order."""
+    series = uid.generate_uid()
+    paths = [folder / f"{slices - index}.dcm" for index in range(slices)]
+    return [write_dicom(path, z=2.0 * z, SeriesInstanceUID=series, **attributes) for z, path in enumerate(paths)]
+
+
+def segmentation_of(sources, masks, categories=(codes.SCT.MorphologicallyAbnormalStructure,)):
+    segments = [
+        highdicom.seg.SegmentDescription(number, "part", category, codes.SCT.Lesion, "MANUAL")
+        for number, category in enumerate(categories, start=1)
+    ]
+    return highdicom.seg.Segmentation(
+        sources, masks, "BINARY", segments, uid.generate_uid(), 2, uid.generate_uid(), 1, *"mm11"
+    )
+
+
+def checked(folder, layout, **options):
+    """The cases by stem, once the layout is recognised and its manifest gives the same cases and masks."""
+    manifest = folder.parent / f"{folder.name}-manifest.csv"
+    result = api.check(folder, manifest=manifest, **options)
+    assert result.layout == layout
+    again = api.check(manifest).cases
+    assert [(c.image, c.frame, c.label, c.patient, c.split) for c in again] == [
+        (c.image, c.frame, c.label, c.patient, c.split) for c in result.cases
+    ]
+    assert all(
+        np.array_equal(mask_of(first), mask_of(second)) for first, second in zip(result.cases, again, strict=True)
+    )
+    return result
+
+
+def by_stem(result):
+    return {case.image.stem: case for case in result.cases}
+
+
+def causes(result):
+    return sorted((finding.file.name, finding.cause) for finding in result.findings if finding.left_out)
+
+
+def mask_of(case):
+    return read_case(case)[1]
