@@ -5,6 +5,8 @@ import zipfile
 
 import pytest
 
+from fedscan.errors import RunError
+from fedscan.federation.place import Place
 from tests.end_to_end.consortium import SERVER, Consortium, provision
 from tests.end_to_end.tools import (
     assert_same_model,
@@ -105,7 +107,10 @@ def test_jobs_with_code_or_paths_are_refused(consortium, tiny_study, hospitals):
     assert consortium.wait(consortium.submit(job)) == "FINISHED:FAILED_TO_RUN"
     assert "BYOC not permitted" in (consortium.root / f"{SERVER}.out").read_text()
     shutil.rmtree(job / "app" / "custom")
-    assert "names paths" in problem_of(consortium, job)
+    assert consortium.wait(consortium.submit(job)) == "FINISHED:EXECUTION_EXCEPTION"
+    assert "The server refuses: the job names paths" in (consortium.root / f"{SERVER}.out").read_text()
+    with pytest.raises(RunError, match="names paths"):  # A site would not take the server's word for it.
+        Place("a", is_simulated=False, kit=consortium.kits / "a", app=job / "app", job_id="1").dataset("a")
 
 
 def test_the_console_reads_nothing_from_a_site(consortium):
@@ -151,7 +156,7 @@ def test_sites_die_and_rejoin_and_the_job_can_be_aborted(consortium, tiny_study)
     wait_for_round(folder, rounds + 2)
     wait_until("abc")
 
-    consortium.console(f"abort_job {job_id}")
+    consortium.console(f"abort_job {job_id}", "y")
     assert consortium.wait(job_id) == "FINISHED:ABORTED"
     wait_for(lambda: not any(child_with(consortium.processes[name], "worker_process") for name in "abc"), 60)
 

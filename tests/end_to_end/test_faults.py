@@ -108,6 +108,7 @@ def test_killed_and_truncated_runs_resume_to_the_unbroken_model(fedbn_run, tiny_
     assert "Site c: its data has changed since the run began (removed or edited: 1)" in run(
         "fedscan", *arguments, "--resume", succeeds=False
     )
+    assert results_of(out)["status"] == "running"
     shutil.move(tmp_path / "phantom-003.png", sites["c"] / "images")
 
     run("fedscan", *arguments, "--resume")

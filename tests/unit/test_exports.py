@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -85,6 +86,9 @@ def test_real_dicom_of_many_kinds(model, tmp_path, name):
     prediction = api.predict(model, [PYDICOM_FILES / f"{name}.dcm"], tmp_path / "out")
     assert not prediction.findings
     assert highdicom.seg.segread(tmp_path / "out" / f"{name}_seg.dcm").pixel_array.sum() == masks_of(prediction).sum()
+    shutil.copy(PYDICOM_FILES / f"{name}.dcm", tmp_path / "out" / "source.dcm")
+    cases = [case for case in api.check(tmp_path / "out").cases if case.image.name == "source.dcm"]
+    assert np.array_equal([mask_of(case) for case in cases], masks_of(prediction))
     assert highdicom.sr.srread(tmp_path / "out" / f"{name}_sr.dcm").content.get_planar_roi_measurement_groups()
 
 

@@ -167,7 +167,7 @@ def test_dicom_seg_marks_lesions_and_not_organs_even_flipped_and_unreferenced(da
         seg.SharedFunctionalGroupsSequence[0].PlaneOrientationSequence[0].ImageOrientationPatient = [1, 0, 0, 0, -1, 0]
         for frame in seg.PerFrameFunctionalGroupsSequence:
             del frame.DerivationImageSequence
-            frame.PlanePositionSequence[0].ImagePositionPatient[1] += 39 * 0.5
+            frame.PlanePositionSequence[0].ImagePositionPatient[1] = -10 + 39 * 0.5
     seg.save_as(data / "seg.dcm")
     cases = checked(data, "dicom-seg").cases
     assert [(case.image.stem, case.label) for case in cases] == [

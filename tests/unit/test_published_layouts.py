@@ -78,7 +78,8 @@ def test_all_of_breakhis_paths(real_data, data):
 def test_mini_mias(data):
     for number in range(901, 905):
         write(data / "all-mias" / f"mdb{number}.pgm", texture(number, (1024, 1024)))
-    rows = "mdb901 G SPIC M 410 300 45 \nmdb901 G CIRC B 100 900 10\nmdb902 G NORM \nmdb903 D CALC M *NOTE 3*\nmdb904 D MISC B"
+    rows = "mdb901 G SPIC M 410 300 45 \nmdb901 G CIRC B 100 900 10\n"
+    rows += "mdb902 G NORM \nmdb903 D CALC M *NOTE 3*\nmdb904 D MISC B"
     write(data / "Info.txt", f"Films named mdbXXX follow.\n{rows}\nNOTES")
     cases = checked(data, "mini-mias").cases
     assert [(c.label, c.patient) for c in cases] == [

@@ -4,6 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedscan.config.study import SplitShares
 from fedscan.data.case import SPLITS
 from fedscan.data.split import Group, deal_groups, split_groups
 
@@ -11,7 +12,7 @@ labels = st.lists(st.sampled_from(["normal", "benign", "malignant"]), min_size=1
 
 
 def split_freely(groups, **shares):
-    return split_groups(groups, [SPLITS] * len(groups), **shares)
+    return split_groups(groups, [SPLITS] * len(groups), SplitShares(**shares))
 
 
 def groups_of(label_lists):

@@ -13,9 +13,9 @@ from fedscan.config.bundled import bundled
 from fedscan.config.study import load_study
 from fedscan.errors import FedscanError, RunError, StudyError
 from fedscan.federation.export import plan_job, write_job, write_starting_weights
-from fedscan.federation.job import Job, Simulation
+from fedscan.federation.job import APP, JOB_FILE, Job, Simulation
 from fedscan.federation.simulation import JOB_FOLDER, run_simulator
-from fedscan.files import refuse_occupied
+from fedscan.files import refuse_occupied, write_atomically
 
 SYNTHETIC_NOTICE = "SYNTHETIC.txt"
 _DEMO_DATA = "data"
@@ -71,7 +71,7 @@ def simulate(
         _make_room(run)
     if data is not None:
         write_deal(Path(data), datasets, loaded, skew)
-    with _locked(run):
+    with _locked(run), _undone_if_refused(run, resume):
         write_job(job, run / JOB_FOLDER)
         results = run_simulator(job, run, on_progress)
         if not preflight:
@@ -121,6 +121,22 @@ def _locked(run: Path) -> Iterator[None]:
             yield
     except filelock.Timeout:
         raise RunError(f"{run}: is being run by another process. Wait for it, or stop it.") from None
+
+
+@contextmanager
+def _undone_if_refused(run: Path, resume: bool) -> Iterator[None]:
+    """Sites that refuse to resume must not cost a run the results that it has."""
+    files = [file for file in (run / RESULTS_FILE, run / JOB_FOLDER / APP / JOB_FILE) if resume and file.exists()]
+    before = {file: file.read_bytes() for file in files}
+    try:
+        yield
+    except RunError:
+        if run / RESULTS_FILE in before:
+            earlier, now = Results.model_validate_json(before[run / RESULTS_FILE]), Results.read(run / RESULTS_FILE)
+            if len(now.rounds) <= len(earlier.rounds):
+                for file, content in before.items():
+                    write_atomically(file, content)
+        raise
 
 
 def _gather_global_model(run: Path, results: Results) -> None:

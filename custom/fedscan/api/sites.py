@@ -50,7 +50,7 @@ def write_deal(data: Path, sites: Mapping[str, Dataset], study: Study, skew: flo
     surveyed = survey(listing, Dataset(path=data), Study(dataset=study.dataset, split=study.split, window=study.window))
     try:
         hands = deal(
-            surveyed, sites=len(sites), skew=skew, seed=study.split.seed, keep_splits=any(c.split for c in listed)
+            surveyed, sites=len(sites), skew=skew, shares=study.split, keep_splits=any(c.split for c in listed)
         )
     except DataError as error:
         raise DataError(f"{data}: {error}") from None

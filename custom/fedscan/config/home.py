@@ -1,6 +1,5 @@
 """Where a user's cache and remembered splits lie. FEDSCAN_HOME moves both."""
 
-import hashlib
 import os
 from pathlib import Path
 
@@ -17,15 +16,12 @@ def splits_folder() -> Path:
     return _folder("splits", platformdirs.user_state_path("fedscan") / "splits")
 
 
-def file_for(dataset: Path, folder: Path, ending: str) -> Path:
-    """A dataset's own file in one of those folders, which only their owner can enter."""
-    if folder.resolve().is_relative_to(dataset.resolve()):
-        raise DataError(
-            f"{dataset}: would hold fedscan's own folder, {folder}. Set FEDSCAN_HOME to a folder outside it."
-        )
+def made_private(folder: Path, *, outside: Path) -> Path:
+    if folder.resolve().is_relative_to(outside.resolve()):
+        raise DataError(f"{outside}: would hold fedscan's own {folder}. Set FEDSCAN_HOME to a folder outside it.")
     folder.mkdir(parents=True, exist_ok=True)
     folder.chmod(0o700)
-    return folder / f"{hashlib.sha256(os.fsencode(dataset.resolve())).hexdigest()[:24]}{ending}"
+    return folder
 
 
 def _folder(name: str, default: Path) -> Path:

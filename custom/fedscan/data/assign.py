@@ -21,7 +21,7 @@ def assign_splits(
     lacking = set() if None in supplied else set(SPLITS) - supplied
     open_to = [_open_splits([items[index] for index in members], memory, lacking) for members in groups]
     summaries = [summarise_group([items[index] for index in members]) for members in groups]
-    splits = split_groups(summaries, open_to, validation=shares.validation, test=shares.test, seed=shares.seed)
+    splits = split_groups(summaries, open_to, shares)
     assigned = {}
     for number, (members, split) in enumerate(zip(groups, splits, strict=True), start=1):
         earliest = _earliest(items[index].case.split for index in members)

@@ -15,13 +15,13 @@ from typing import Any, NamedTuple, TypeVar
 import filelock
 
 from fedscan.config.bundled import PACKAGE
-from fedscan.config.home import cache_folder, file_for
+from fedscan.config.home import cache_folder, made_private
 from fedscan.data.parallel import map_in_parallel
 from fedscan.errors import DataError
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
-_ENDING = ".sqlite"
+_FILE = "images.sqlite"
 
 
 class Key(NamedTuple):
@@ -40,7 +40,7 @@ class Cache:
     """Values are pickled, which is safe here: this user wrote them, in a folder that no one else can enter."""
 
     def __init__(self, dataset: Path) -> None:
-        self._path = file_for(dataset, cache_folder(), _ENDING)
+        self._path = made_private(cache_folder(), outside=dataset) / _FILE
         self._connections: dict[tuple[int, int], sqlite3.Connection] = {}
 
     def get(self, key: Key) -> Any:
@@ -95,7 +95,7 @@ class Cache:
 
 def clear_cache() -> int:
     """Gives the bytes freed."""
-    files = list(cache_folder().glob(f"*{_ENDING}*"))
+    files = list(cache_folder().glob(f"{_FILE}*"))
     freed = sum(file.stat().st_size for file in files)
     for file in files:
         file.unlink()

@@ -3,23 +3,30 @@
 from collections import defaultdict
 from dataclasses import replace
 
+from fedscan.config.study import SplitShares
 from fedscan.data.assign import summarise_group
 from fedscan.data.case import SPLITS, Case
-from fedscan.data.split import deal_groups
+from fedscan.data.split import deal_groups, split_groups
 from fedscan.data.survey import Survey
 from fedscan.errors import DataError
 
 
-def deal(survey: Survey, *, sites: int, skew: float, seed: int, keep_splits: bool) -> list[list[Case]]:
-    groups = defaultdict(list)
+def deal(survey: Survey, *, sites: int, skew: float, shares: SplitShares, keep_splits: bool) -> list[list[Case]]:
+    """Each site's cases. Unless the data came with splits, each site gets its own, so that none lacks one."""
+    by_group = defaultdict(list)
     for item in survey.usable:
-        groups[item.case.group].append(item)
-    if len(groups) < sites * len(SPLITS):
+        by_group[item.case.group].append(item)
+    if len(groups := list(by_group.values())) < sites * len(SPLITS):
         raise DataError(f"it has {len(groups)} patients or groups, and each site needs {len(SPLITS)}. Use fewer sites.")
-    summaries = [summarise_group(members) for members in groups.values()]
-    hands: list[list[Case]] = [[] for _ in range(sites)]
-    for members, site in zip(
-        groups.values(), deal_groups(summaries, sites=sites, skew=skew, seed=seed, at_least=len(SPLITS)), strict=True
-    ):
-        hands[site] += [item.case if keep_splits else replace(item.case, split=None) for item in members]
+    owners = deal_groups(
+        list(map(summarise_group, groups)), sites=sites, skew=skew, seed=shares.seed, at_least=len(SPLITS)
+    )
+    hands = []
+    for site in range(sites):
+        own = [members for members, owner in zip(groups, owners, strict=True) if owner == site]
+        open_to = [[members[0].case.split or "train"] if keep_splits else SPLITS for members in own]
+        splits = split_groups(list(map(summarise_group, own)), open_to, shares)
+        hands.append(
+            [replace(item.case, split=split) for members, split in zip(own, splits, strict=True) for item in members]
+        )
     return hands

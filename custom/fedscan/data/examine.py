@@ -72,8 +72,16 @@ def examine(cases: Sequence[Case], cache: Cache, preparer: Preparer | None) -> l
     def crashed(case: Case) -> list[Examined | Finding]:
         return [Finding(file=case.image, cause="crashes its decoder", fix="Copy or export it again.")]
 
-    keys = [Key.of(f"{preparer and preparer.recipe} {case}", _files_of(case)) for case in cases]
-    return [result for results in cache.recall(cases, keys, examine_file, crashed) for result in results]
+    # Who a case belongs to changes nothing in its pixels, so a folder and its manifests share what is cached.
+    bare = [replace(case, patient="", group="", split=None) for case in cases]
+    keys = [Key.of(f"{preparer and preparer.recipe} {case}", _files_of(case)) for case in bare]
+    return [
+        result
+        if isinstance(result, Finding)
+        else replace(result, case=replace(result.case, patient=case.patient, group=case.group, split=case.split))
+        for case, results in zip(cases, cache.recall(bare, keys, examine_file, crashed), strict=True)
+        for result in results
+    ]
 
 
 def load_sample(item: Examined, cache: Cache) -> NDArray[Any]:

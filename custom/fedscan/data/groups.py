@@ -18,7 +18,8 @@ class Links:
 
     def groups(self, among: Sequence[int]) -> list[list[int]]:
         """The indices of each group's cases, in order of first appearance."""
-        pairs, first_with = [], {}
+        pairs = []
+        first_with: dict[tuple[int, str], int] = {}
         for index in among:
             item = self._items[index]
             for key in enumerate(

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from fedscan.config.study import SplitShares
 from fedscan.data.case import SPLITS, Split
 
 
@@ -17,13 +18,13 @@ class Group:
     labels: Counter[str]
 
 
-def split_groups(
-    groups: Sequence[Group], open_to: Sequence[Sequence[Split]], *, validation: float, test: float, seed: int
-) -> list[Split]:
+def split_groups(groups: Sequence[Group], open_to: Sequence[Sequence[Split]], wanted: SplitShares) -> list[Split]:
     """`open_to` holds the splits that each group may go to."""
-    shares = dict.fromkeys(_labels(groups), np.array([1 - validation - test, validation, test]))
+    shares = dict.fromkeys(
+        _labels(groups), np.array([1 - wanted.validation - wanted.test, wanted.validation, wanted.test])
+    )
     allowed = np.array([[split in splits for split in SPLITS] for splits in open_to])
-    return [SPLITS[part] for part in _share_out(groups, shares, allowed, seed, at_least=1)]
+    return [SPLITS[part] for part in _share_out(groups, shares, allowed, wanted.seed, at_least=1)]
 
 
 def deal_groups(groups: Sequence[Group], *, sites: int, skew: float, seed: int, at_least: int) -> list[int]:

@@ -2,10 +2,11 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from fedscan.config.home import file_for, splits_folder
+from fedscan.config.home import made_private, splits_folder
 from fedscan.config.study import SplitShares
 from fedscan.data.case import Split
 from fedscan.data.examine import Examined
@@ -15,7 +16,9 @@ from fedscan.files import write_atomically
 
 class SplitMemory:
     def __init__(self, dataset: Path, shares: SplitShares) -> None:
-        self._path = file_for(dataset, splits_folder(), f"-{shares.validation}-{shares.test}-{shares.seed}.json")
+        place = hashlib.sha256(os.fsencode(dataset.resolve())).hexdigest()[:24]
+        name = f"{place}-{shares.validation}-{shares.test}-{shares.seed}.json"
+        self._path = made_private(splits_folder(), outside=dataset) / name
         self._splits: dict[str, Split] = {}
         if self._path.exists():
             try:

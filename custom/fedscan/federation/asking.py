@@ -16,6 +16,7 @@ from fedscan.errors import FedscanError, RunError
 from fedscan.federation.messages import Order, Payload, Reply
 from fedscan.federation.nvflare_internals import TaskBell, recognise_restarted_sites, reported_dead
 
+_START_UP_SECONDS = 45  # On top of the deadline, for a site's process to start.
 _WATCH_SECONDS = 0.5  # For aborts, deaths and the deadline. An answer wakes the controller at once.
 
 
@@ -101,7 +102,7 @@ class AskingController(Controller):
         )
         self.broadcast(task, self._fl_ctx, list(sites), min_responses=0)
         self._bell.ring()
-        seconds = self.deadline_seconds * deadlines
+        seconds = self.deadline_seconds * deadlines + (_START_UP_SECONDS if name == "join" else 0)
         closing_time = time.monotonic() + seconds
         while self._is_worth_waiting(sites, answers, quorum) and time.monotonic() < closing_time:
             answered.wait(_WATCH_SECONDS)

@@ -22,7 +22,10 @@ from fedscan.report.tensorboard import CurveLog
 class StudyController(AskingController):
     def lead(self, fl_ctx: FLContext) -> None:
         self._place = place = Place.of(fl_ctx)
-        self._study = study = place.job.study
+        try:
+            self._study = study = place.job.study
+        except FedscanError as error:
+            raise RunError(f"The server refuses: {error}") from None
         self._results = Results(
             run=place.run,
             study=study,

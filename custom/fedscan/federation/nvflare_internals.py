@@ -1,4 +1,4 @@
-"""Every use of something that NVFlare does not promise to keep. The end-to-end tests cover each."""
+"""What the controllers need that NVFlare does not promise to keep. The end-to-end tests cover each."""
 
 import threading
 from typing import Any

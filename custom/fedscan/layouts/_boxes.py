@@ -3,9 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
-from fedscan.data.case import Case, Region, UnusableFile, gravest
+from fedscan.data.case import Case, Region, Split, UnusableFile, gravest
 from fedscan.data.folder import Folder, folded
 from fedscan.data.images import read_shape, stem_of
 
@@ -16,10 +15,10 @@ def box(x0: float, y0: float, x1: float, y1: float, label: str, source: Path) ->
     return Region("box", ((x0, y0, x1, y1),), label.strip().lower())
 
 
-def marked_case(image: Path, regions: Iterable[Region], folder: Folder, **known: Any) -> Case:
+def marked_case(image: Path, regions: Iterable[Region], folder: Folder, split: Split | None = None) -> Case:
     regions = tuple(regions)
     label = gravest(region.label for region in regions)
-    return Case(image=image, regions=regions, label=label, **{"split": folder.split_of(image)} | known)
+    return Case(image=image, regions=regions, label=label, split=split or folder.split_of(image))
 
 
 class ImagesByStem:

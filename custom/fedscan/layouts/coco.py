@@ -58,7 +58,7 @@ def _cases_in(file: Path, folder: Folder, images: ImagesByStem, listed: set[Path
             regions = [
                 r for a in annotations[str(entry["id"])] for r in _regions(a, names[str(a["category_id"])], image)
             ]
-            yield marked_case(image, regions, folder, split=split or folder.split_of(image))
+            yield marked_case(image, regions, folder, split)
         except UnusableFile as error:
             yield error.finding
 

@@ -30,10 +30,11 @@ def list_cases(folder: Folder) -> Iterator[Case | Finding]:
         lesions = [cells for cells in film_rows if cells[2] != "NORM"]
         bottom = read_shape(image)[0] - 1
         # A lesion with no coordinates still makes its film abnormal.
-        placed = [
-            (cells[3], *map(int, cells[4:7])) for cells in lesions if cells[6:] and "".join(cells[4:7]).isdecimal()
-        ]
-        circles = tuple(Region("circle", ((x, bottom - y, radius),), _SEVERITIES[s]) for s, x, y, radius in placed)
+        placed = [cells for cells in lesions if cells[6:] and "".join(cells[4:7]).isdecimal()]
+        circles = tuple(
+            Region("circle", ((int(x), bottom - int(y), int(radius)),), _SEVERITIES[severity])
+            for severity, x, y, radius in (cells[3:7] for cells in placed)
+        )
         label = gravest(_SEVERITIES[cells[3]] for cells in lesions)
         subtype = lesions[0][2].lower() if lesions else NORMAL
         yield Case(image=image, regions=circles, label=label, subtype=subtype, patient=str((int(name[3:]) + 1) // 2))

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 
 from fedscan.data.case import Case, Finding, UnusableFile
 from fedscan.data.folder import Folder, unlisted
@@ -18,7 +19,7 @@ def recognises(folder: Folder) -> bool:
 def list_cases(folder: Folder) -> Iterator[Case | Finding]:
     # The download holds each image twice: as it was taken, and preprocessed.
     table = min(folder.named(_TABLES), key=lambda file: "original" in file.parent.name.lower())
-    nodules = defaultdict(list)
+    nodules: dict[Path, list[list[float]]] = defaultdict(list)
     for row in read_table(table, ("img_name", "label", "x", "y", "width", "height")):
         image = folder.locate(table.parent, f"images/{row['img_name']}")
         nodules[image] += (

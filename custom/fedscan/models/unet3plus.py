@@ -1,5 +1,7 @@
 """UNet3+ (Huang et al., 2020): each decoder level sees all five scales."""
 
+from typing import Any, cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -28,7 +30,8 @@ class UNet3Plus(nn.Module):
         pooled = [_halvings(features[source], LEVELS - 2 - source) for source in range(LEVELS - 1)]
         for level in reversed(range(LEVELS - 1)):
             parts = []
-            for source, (conv, norm, relu) in enumerate(self.branches.get_submodule(str(level)).children()):  # type: ignore[misc]
+            for source, branch in enumerate(self.branches[level].children()):
+                conv, norm, relu = cast(Any, branch)
                 if source <= level:
                     convolved = conv(pooled[source][level - source])
                 else:

@@ -1,5 +1,6 @@
 """DICOM results, through highdicom: a SEG of the masks, and a TID 1500 report of the class and the boxes."""
 
+import copy
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,7 +12,9 @@ import numpy as np
 from highdicom import seg, sr
 from PIL import Image
 from pydicom import Dataset
+from pydicom.pixels import pack_bits
 from pydicom.sr.codedict import codes
+from pydicom.uid import SecondaryCaptureImageStorage
 
 from fedscan import __version__
 from fedscan.artifacts.model import ModelCard
@@ -30,7 +33,11 @@ _COPIED = (
     "StudyTime",
 )
 _GEOMETRY = ("SeriesInstanceUID", "FrameOfReferenceUID", "ImageOrientationPatient", "PixelSpacing", "Rows", "Columns")
-_DEVICE = {"manufacturer": "fedscan", "manufacturer_model_name": "fedscan", "software_versions": __version__}
+_DEVICE: dict[str, Any] = {
+    "manufacturer": "fedscan",
+    "manufacturer_model_name": "fedscan",
+    "software_versions": __version__,
+}
 
 
 def scans_among(files: Sequence[Path]) -> list[dict[Path, Dataset]]:
@@ -38,9 +45,7 @@ def scans_among(files: Sequence[Path]) -> list[dict[Path, Dataset]]:
     scans: dict[object, dict[Path, Dataset]] = defaultdict(dict)
     for file in files:
         dataset = read_dataset(file, header_only=True)
-        is_slice = (
-            "NumberOfFrames" not in dataset and "FrameOfReferenceUID" in dataset and plane_of(dataset, 0) is not None
-        )
+        is_slice = "NumberOfFrames" not in dataset and _is_placed(dataset)
         scans[str([dataset.get(name) for name in _GEOMETRY]) if is_slice else file][file] = dataset
     grouped = []
     for scan in scans.values():
@@ -52,11 +57,39 @@ def scans_among(files: Sequence[Path]) -> list[dict[Path, Dataset]]:
 def results_for(sources: Sequence[Dataset], mask_files: Sequence[Path], card: ModelCard) -> dict[str, Dataset]:
     masks = np.stack([np.asarray(Image.open(file)) > 0 for file in mask_files])
     for source in sources:
-        source.update({name: "" for name in _COPIED if name not in source})
-        if "FrameOfReferenceUID" in source and plane_of(source, 0) is not None and "NumberOfFrames" not in source:
+        for name in _COPIED:
+            source.setdefault(name, "")
+        if _is_placed(source):
             source.SliceThickness = source.get("SliceThickness") or 1
+        else:
+            source.pop("PixelSpacing", None)  # A SEG may give it only with a thickness.
     with warnings.catch_warnings(action="ignore"):  # They quote patients' names.
-        return {"seg": _segmentation(sources, masks, card), "sr": _report(sources, masks, card)}
+        is_clip = len(masks) > 1 and not _is_placed(sources[0])
+        segmentation = _clip_segmentation(sources[0], masks, card) if is_clip else _segmentation(sources, masks, card)
+        if not _is_placed(sources[0]):
+            segmentation.PatientOrientation = sources[0].get("PatientOrientation", "")
+        return {"seg": segmentation, "sr": _report(sources, masks, card)}
+
+
+def _is_placed(source: Dataset) -> bool:
+    return "FrameOfReferenceUID" in source and plane_of(source, 0) is not None
+
+
+def _clip_segmentation(clip: Dataset, masks: Mask, card: ModelCard) -> Dataset:
+    """highdicom writes just one frame for an image with no place in the patient, so this repeats that frame."""
+    still = copy.deepcopy(clip)
+    still.SOPClassUID = SecondaryCaptureImageStorage
+    del still.NumberOfFrames
+    result = _segmentation([still], masks[:1], card)
+    for element in result.iterall():
+        if element.keyword == "ReferencedSOPClassUID":
+            element.value = clip.SOPClassUID
+    frames = [copy.deepcopy(result.PerFrameFunctionalGroupsSequence[0]) for _ in masks]
+    for number, frame in enumerate(frames, start=1):
+        frame.DerivationImageSequence[0].SourceImageSequence[0].ReferencedFrameNumber = number
+    result.PerFrameFunctionalGroupsSequence, result.NumberOfFrames = frames, len(masks)
+    result.PixelData = pack_bits(masks.view(np.uint8))
+    return result
 
 
 def _segmentation(sources: Sequence[Dataset], masks: Mask, card: ModelCard) -> Dataset:
@@ -88,17 +121,15 @@ def _report(sources: Sequence[Dataset], masks: Mask, card: ModelCard) -> Dataset
     groups: list[Any] = []
     for index, mask in enumerate(masks):
         source, frames = (sources[index], None) if len(sources) == len(masks) else (sources[0], [index + 1])
-        boxes = lesion_boxes(mask)
+        reference, boxes = (source.SOPClassUID, source.SOPInstanceUID, frames), lesion_boxes(mask)
         finding = sr.QualitativeEvaluation(codes.DCM.Finding, codes.SCT.Lesion if boxes else codes.SCT.Normal)
-        image = sr.SourceImageForMeasurementGroup.from_source_image(source, frames)
+        image = sr.SourceImageForMeasurementGroup(*reference)
         tracking = sr.TrackingIdentifier(identifier=f"image {index + 1}")
         groups.append(
             sr.MeasurementsAndQualitativeEvaluations(tracking, qualitative_evaluations=[finding], source_images=[image])
         )
         for number, box in enumerate(boxes, start=1):
-            region = sr.ImageRegion(
-                "POLYLINE", _corners(box), sr.SourceImageForRegion.from_source_image(source, frames)
-            )
+            region = sr.ImageRegion("POLYLINE", _corners(box), sr.SourceImageForRegion(*reference))
             tracking = sr.TrackingIdentifier(identifier=f"image {index + 1}, lesion {number}")
             groups.append(
                 sr.PlanarROIMeasurementsAndQualitativeEvaluations(tracking, region, finding_type=codes.SCT.Lesion)

@@ -36,7 +36,7 @@ class Task(lightning.LightningModule, ABC):
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(study.seed)
             self.network = build_network(study.model, start=start)
-        self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network.to(memory_format=torch.channels_last)
         self.to(best_device())
         self.optimizer = self.new_optimizer()
         self.span = (0.0, 1.0)  # The part of the whole schedule that the next `fit` covers.

@@ -110,7 +110,7 @@ class _Batches:
         for batch in self._batches:
             if self._is_stopped():
                 raise RunError("it was asked to stop.")
-            yield _stack([self._cases[index] for index in np.resize(batch, max(2, len(batch)))])
+            yield _stack([self._cases[index] for index in np.resize(batch, max(2, len(batch))).tolist()])
 
 
 def _stack(cases: Sequence[_Stored]) -> Tensor:

@@ -3,7 +3,7 @@
 import math
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from numpy.typing import NDArray
 
@@ -15,7 +15,7 @@ class Nifti(Source):
     def __init__(self, path: Path) -> None:
         import nibabel  # Each library loads only when its format turns up.
 
-        self._file: Any = nibabel.load(path)
+        self._file = cast(Any, nibabel.load(path))
         columns, rows, *rest = self._file.shape
         self.frames = math.prod(rest)
         self._declare(path, rows, columns, self.frames)
