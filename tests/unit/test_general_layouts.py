@@ -185,6 +185,7 @@ def test_dicom_seg_marks_lesions_and_not_organs_even_flipped_and_unreferenced(da
         ("image,label,patient\nscans/café.png,benign,007\n", "utf-8"),
         ("Image;LABEL;Patient ID\r\nSCANS\\Café.PNG; Benign ;007\r\n;;\r\n", "cp1252"),
         ("Our images\n\npatient\tfile name\tdiagnosis\n\n007\tscans/café.png\tbenign\n", "utf-16"),
+        ("```csv\nimage,label,patient\nscans/café.png,Benign.\0,007\n```", "utf-8"),
         ("sep=;\nimage;label;patient;\nscans/cafe\u0301.png;benign;007;", "utf-8-sig"),
     ],
 )

@@ -68,6 +68,12 @@ def test_resuming_allows_more_rounds_and_names_any_other_change():
         load_study("demo", ["model.width=4", "rounds=2"]).refuse_changes_from(earlier)
 
 
+def test_an_emptied_list_of_approved_studies_approves_none(tmp_path):
+    (tmp_path / "site.yaml").write_text("policy:\n  approved_studies:\n  #  - demo-0123")
+    with pytest.raises(RunError, match="approved_studies"):
+        load_site_file(tmp_path / "site.yaml").policy.admit(load_study("demo"))
+
+
 def test_the_shipped_site_file_states_the_default_policy():
     assert load_site_file(bundled("provisioning") / "fedscan.yaml").policy == Policy()
 

@@ -67,7 +67,7 @@ def tidy_key(key: object) -> str:
 def read_document(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise StudyError(f"{path}: there is no such file. Check the path.")
-    values = _parse(read_text(path, limit_mb=1), source=path)
+    values = _parse(read_text(path, limit_mb=1).replace("\N{NO-BREAK SPACE}", " "), source=path)
     if not isinstance(values, dict):
         raise StudyError(f"{path}: holds no settings. Write one 'key: value' on each line.")
     return values

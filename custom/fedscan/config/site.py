@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from fedscan.config.document import NAME_PATTERN, Name, Section, read_document, validated
 from fedscan.config.study import MAX_SITES, Label, Study
@@ -33,6 +33,12 @@ class Policy(Section):
     release_model: bool = False
     approved_studies: tuple[str, ...] | None = None
     removed_sites: tuple[Name, ...] = ()
+
+    @field_validator("approved_studies", mode="before")
+    @classmethod
+    def _empty_approves_none(cls, listed: Any) -> Any:
+        """Deleting the last entry must not open the site to every study."""
+        return listed or ()
 
     @classmethod
     def allowing_everything(cls) -> Self:

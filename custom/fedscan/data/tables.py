@@ -5,6 +5,7 @@ import io
 import itertools
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from fedscan.files import read_text, refuse_larger, write_atomically
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls")
 _LIMIT_MB = 200
 _ROWS_ABOVE_HEADER = 30
+_UNSEEN = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0b-\x1f\u200b\ufeff]|^```\w*$")  # What pasting and exports leave.
 _FORMULA = re.compile(r"'*[=+\-@]")
 csv.field_size_limit(2**24)  # A manifest's outlines can be long.
 
@@ -57,6 +59,10 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[objec
     quoted = ([f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row] for row in rows)
     csv.writer(text).writerows([header, *quoted])
     write_atomically(path, text.getvalue())
+
+
+def label_in(cell: str) -> str:
+    return unicodedata.normalize("NFKC", cell).lower().removesuffix(".")
 
 
 def number(text: object, source: object) -> float:
@@ -111,7 +117,7 @@ def _rows_under(
     for name in (plain_header[place] for place in places.values() if plain_header.count(plain_header[place]) > 1):
         raise DataError(f"{path}: has more than one column named '{name}'. Rename or remove one.")
     for row in rows:
-        cells = [_unquoted(cell.strip()) for cell in row]
+        cells = [_unquoted(_UNSEEN.sub("", cell).strip()) for cell in row]
         if any(cells[len(header) :]) and path.suffix.lower() not in (".xlsx", ".xls"):
             raise DataError(f"{path}: the row '{cells[0]}' has more cells than the header. Quote cells with commas.")
         values = {name: cells[place] for name, place in places.items() if place < len(cells)}

@@ -9,7 +9,7 @@ from fedscan.data.case import Case, Finding
 from fedscan.data.folder import Folder, folded, split_named
 from fedscan.data.images import stem_of
 from fedscan.data.labels import plain_id
-from fedscan.data.tables import TABLE_SUFFIXES, MissingColumns, Row, read_table
+from fedscan.data.tables import TABLE_SUFFIXES, MissingColumns, Row, label_in, read_table
 from fedscan.errors import DataError
 
 FILE = "image|image path|image file|image filename|image name|images|file|file name|file path|path|image id"
@@ -63,7 +63,7 @@ def labelled(cases: Iterable[Case], folder: Folder, table: Path, rows: list[Row]
             )
             continue
         used.add(key_found)
-        row, labels = by_key[key_found][0], {row["label"].lower() for row in by_key[key_found]}
+        row, labels = by_key[key_found][0], {label_in(row["label"]) for row in by_key[key_found]}
         if len(labels) > 1:
             cause, detail = "has rows with different labels", ", ".join(sorted(labels))
             yield Finding(
@@ -72,7 +72,7 @@ def labelled(cases: Iterable[Case], folder: Folder, table: Path, rows: list[Row]
         else:
             patient = "" if case.image in folder.dicom and key_found[0] == "patient" else row["patient"]
             yield replace(
-                case, label=row["label"].lower(), patient=patient, split=split_named(row["split"]) or case.split
+                case, label=label_in(row["label"]), patient=patient, split=split_named(row["split"]) or case.split
             )
     for _, text in (key for key in by_key if key not in used):
         yield Finding(file=table, cause="a row matches no image", fix="Correct its id.", detail=text, left_out=False)

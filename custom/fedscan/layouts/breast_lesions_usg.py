@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from fedscan.data.case import Case, Finding
 from fedscan.data.folder import Folder, unlisted
-from fedscan.data.tables import read_table
+from fedscan.data.tables import label_in, read_table
 
 _WORKBOOK = r"breast-lesions[^/]*\.xlsx"
 _COLUMNS = ("caseid", "image_filename", "mask_tumor_filename", "mask_other_filename", "classification")
@@ -27,5 +27,5 @@ def list_cases(folder: Folder) -> Iterator[Case | Finding]:
         image = folder.locate(home, row["image_filename"])
         listed.add(image)
         masks = tuple(folder.locate(home, name.strip()) for name in names if name)
-        yield Case(image=image, masks=masks, label=row["classification"].lower(), patient=row["caseid"])
+        yield Case(image=image, masks=masks, label=label_in(row["classification"]), patient=row["caseid"])
     yield from unlisted(images, listed, workbook)

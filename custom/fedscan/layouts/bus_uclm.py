@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from fedscan.data.case import Case, Finding
 from fedscan.data.folder import Folder, unlisted
-from fedscan.data.tables import read_table
+from fedscan.data.tables import label_in, read_table
 
 _TABLE = r"info\.csv"
 
@@ -19,5 +19,5 @@ def list_cases(folder: Folder) -> Iterator[Case | Finding]:
     for row in read_table(table, ("image", "label")):
         image, mask = (folder.locate(table.parent, f"{home}/{row['image']}") for home in ("images", "masks"))
         listed.add(image)
-        yield Case(image=image, masks=(mask,), label=row["label"].lower(), patient=image.name[:4].upper())
+        yield Case(image=image, masks=(mask,), label=label_in(row["label"]), patient=image.name[:4].upper())
     yield from unlisted((file for file in folder.images if file.parent.name.lower() == "images"), listed, table)

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from fedscan.data.case import SPLITS, Case, Finding
 from fedscan.data.folder import Folder, split_named
 from fedscan.data.manifest import MASK_SEPARATOR, REGIONS
-from fedscan.data.tables import TABLE_SUFFIXES, Row, number, read_table
+from fedscan.data.tables import TABLE_SUFFIXES, Row, label_in, number, read_table
 from fedscan.errors import DataError, suggest
 from fedscan.layouts._label_table import FILE, LABEL, PATIENT
 
@@ -57,7 +57,7 @@ def _case(row: Row, table: Path, folder: Folder) -> Case:
         frame=int(number(row["frame"], table)) if row["frame"] else None,
         masks=tuple(folder.locate(table.parent, name) for name in names),
         regions=regions,
-        label=row["label"].lower(),
+        label=label_in(row["label"]),
         subtype=row["subtype"].lower(),
         patient=row["patient"],
         group=row["group"],

@@ -66,7 +66,7 @@ def _secure_server(resources: Settings) -> None:
         "admin_timeout": 300,
     }
     resources["snapshot_persistor"]["args"]["storage"] = {"path": _STORAGE, "args": {"root_dir": "fedscan/snapshots"}}
-    _component(resources, "job_store").update(path=_STORAGE, args={"root_dir": "."})
+    _component(resources, "job_store")["path"] = _STORAGE
     _component(resources, "job_manager")["args"]["uri_root"] = "fedscan/jobs"
     _component(resources, "job_scheduler")["args"]["max_jobs"] = 1  # Each job takes all of a site's cores.
     resources["components"].append({"id": "fedscan_keeper", "path": "fedscan.provision.server_keeper.ServerKeeper"})

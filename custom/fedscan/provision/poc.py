@@ -34,7 +34,7 @@ def prepare_poc(workspace: Path, sites: Mapping[str, Dataset], dataset: str, por
     for name, offered in sites.items():
         site_file = {
             "datasets": {dataset: offered.model_dump(mode="json", exclude_defaults=True)},
-            "policy": policy.model_dump(mode="json"),
+            "policy": policy.model_dump(mode="json", exclude_none=True),
             "threads": share_of_cores(len(sites)),
         }
         (kits / name / "local" / SITE_FILE).write_text(yaml.safe_dump(site_file, sort_keys=False))

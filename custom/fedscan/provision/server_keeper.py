@@ -10,10 +10,13 @@ from nvflare.app_common.storages.filesystem_storage import FilesystemStorage
 
 
 class KitStorage(FilesystemStorage):
-    """Storage inside the kit, wherever that is installed. NVFlare's default is the temporary folder."""
+    """Takes relative paths from the kit, where a server runs. NVFlare's default is the temporary folder."""
 
-    def __init__(self, root_dir: str) -> None:
-        super().__init__(str(Path(root_dir).absolute()))  # A server runs in its kit.
+    def __init__(self, root_dir: str = "/") -> None:
+        super().__init__(str(Path(root_dir).absolute()))
+
+    def _object_path(self, uri: str) -> str:
+        return str(super()._object_path(str(Path(uri).absolute())))
 
 
 class ServerKeeper(FLComponent):
