@@ -1,14 +1,17 @@
 """Reading and writing files safely."""
 
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import charset_normalizer
 
-from fedscan.errors import FedscanError
+from fedscan.errors import DataError, FedscanError
 
+_MOST_FILES, _DEEPEST = 2_000_000, 50
+_UNDECODED = re.compile("[\udc80-\udcff]")
 _LITTER = {"thumbs.db", "desktop.ini", "__macosx"}
 
 
@@ -65,8 +68,12 @@ def walk_files(root: Path) -> list[Path]:
             subfolders.clear()
             continue
         seen.add(real)
+        if len(found) > _MOST_FILES or len(Path(folder).parts) > len(root.parts) + _DEEPEST:
+            raise DataError(f"{root}: has over {_MOST_FILES:,} files or {_DEEPEST} levels. Name one dataset's folder.")
         subfolders[:] = sorted(filter(_is_wanted, subfolders))
         found += [Path(folder, name) for name in sorted(filter(_is_wanted, names))]
+    for file in (file for file in found if _UNDECODED.search(str(file))):
+        raise DataError(f"{os.fsencode(file)!r}: the name is not UTF-8, as happens in old archives. Rename it.")
     return found
 
 

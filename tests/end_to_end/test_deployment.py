@@ -65,7 +65,7 @@ def test_a_hospital_can_check_itself(consortium):
     assert "72 usable cases, 1 left out" in output and "accept each other's certificates" in output
 
 
-def test_a_study_runs_and_everyone_gets_their_part(consortium, tiny_study):
+def test_a_study_runs_and_everyone_gets_their_part(consortium, tiny_study, plain_run):
     consortium.write_site_file("a", share_own_model=True)
     consortium.write_site_file("c", min_cases=20)
     job = consortium.export(tiny_study, "whole", "baselines=true")
@@ -81,7 +81,8 @@ def test_a_study_runs_and_everyone_gets_their_part(consortium, tiny_study):
     assert "image/png" not in (download / "workspace" / "report.html").read_text()
     assert not list(download.rglob("model.safetensors"))
     own = site_results(consortium, "a", job)
-    assert MARKER in (own / "report.html").read_text() and (own / "model" / "model.json").exists()
+    assert MARKER in (own / "report.html").read_text()
+    assert_same_model(own / "model", plain_run / "model")
     assert (consortium.kits / "a" / "fedscan" / "sent.log").read_text().count("encrypted weights for 'train") == 6
 
 

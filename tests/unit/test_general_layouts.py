@@ -23,11 +23,6 @@ from tests.made_up import (
 )
 
 
-@pytest.fixture
-def data(tmp_path):
-    return tmp_path / "data"
-
-
 def test_class_folders_with_splits_and_a_wrapper(data):
     for name in ("Train/Cyst/a", "Train/Solid/b", "val/Cyst/c", "TEST/Solid/d", "e"):
         write(data / "archive" / f"{name}.JPG")

@@ -39,6 +39,11 @@ def test_16_bit_colour_keeps_its_depth(tmp_path):
     assert read(tmp_path / "a.png") == pytest.approx(pixels, abs=0.01)
 
 
+def test_a_12_bit_pgm_keeps_its_values(tmp_path):
+    (tmp_path / "a.pgm").write_bytes(b"P5 56 40 4095\n" + (pixels := texture(0, peak=4095)).astype(">u2").tobytes())
+    assert np.array_equal(read(tmp_path / "a.pgm"), pixels)
+
+
 def test_exif_rotation_is_applied(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6

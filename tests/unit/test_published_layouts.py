@@ -27,11 +27,6 @@ from tests.made_up import (
 )
 
 
-@pytest.fixture
-def data(tmp_path):
-    return tmp_path / "data"
-
-
 @pytest.mark.parametrize(
     ("name", "layout", "labels", "patients", "masks"),
     [

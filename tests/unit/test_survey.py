@@ -146,6 +146,15 @@ def test_check_from_the_command_line(data, tmp_path):
         api.check(data, preview=data / "benign")
 
 
+def test_names_that_are_not_text_and_endless_folders_are_refused(data):
+    write(data / os.fsdecode(b"caf\xe9.txt"), "")
+    with pytest.raises(DataError, match="not UTF-8"):
+        api.check(data)
+    data.joinpath(*"x" * 60).mkdir(parents=True)
+    with pytest.raises(DataError, match="50 levels"):
+        api.check(data)
+
+
 def test_outputs_never_share_a_name(tmp_path):
     names = ("a/x.png", "b/X.jpg", "x-2.png", "x_mask.png", "x_frame0001.png", "y.nii.gz")
     assert list(output_stems(tmp_path / name for name in names).values()) == [

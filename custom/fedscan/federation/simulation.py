@@ -1,5 +1,6 @@
 """Starts the simulator on a run's job, follows its progress, and leaves no process behind."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -18,11 +19,14 @@ def run_simulator(job: Job, run: Path, on_progress: Callable[[Results], None]) -
     path = run / RESULTS_FILE
     weights = [str(job.study.model.weights.absolute())] if job.study.model.weights else []
     command = [sys.executable, "-P", "-m", "fedscan.federation.simulator", str(run), *weights]
+    environment = {"MALLOC_ARENA_MAX": "1"} | dict(os.environ)  # With an arena for each thread, memory creeps up.
     seen = _version_of(path)
     # In a session of its own, Ctrl-C reaches only us. Leaving this block closes its input, which ends it.
     with (
         (run / LOG_FILE).open("ab") as log,
-        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True) as simulator,
+        subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True, env=environment
+        ) as simulator,
     ):
         try:
             while True:

@@ -33,11 +33,8 @@ def find_label_table(folder: Folder) -> tuple[Path, list[Row]] | None:
             rows = read_table(path, [LABEL], (*_KEYS, "split|subset|set"))
         except MissingColumns:
             continue
-        if not any(row[key.partition("|")[0]] for row in rows for key in _KEYS):
-            raise DataError(
-                f"{path}: has labels, but no column that says whose. Add 'patient id', 'accession number' or 'file'."
-            )
-        found.append((path, rows))
+        if any(row[key.partition("|")[0]] for row in rows for key in _KEYS):
+            found.append((path, rows))
     if len(found) > 1:
         raise DataError(f"{folder.root}: both {found[0][0]} and {found[1][0]} hold labels. Keep one table.")
     return found[0] if found else None

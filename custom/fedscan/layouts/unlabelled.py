@@ -16,5 +16,5 @@ def recognises(folder: Folder) -> bool:
 def list_cases(folder: Folder) -> Iterator[Case | Finding]:
     for part in plain_cases(folder):
         yield from part
-    fix = "To train on it, add masks, class folders, or a table with a 'label' column: see docs/data.md."
+    fix = "To train on it, add masks, class folders, or a table with the columns 'label' and 'patient id' or 'file'."
     yield Finding(file=folder.root, cause="has no labels or masks that fedscan recognises", fix=fix, left_out=False)

@@ -23,13 +23,18 @@ class OrdinaryImage(Source):
             self._declare(path, image.height, image.width, self.frames)
             if image.format == "JPEG" and image.getexif().get(ExifTags.Base.Orientation, 1) > 4:  # A quarter turn.
                 self.shape = image.width, image.height
-            self._is_deep_colour = image.mode.startswith("RGB") and ";16" in str(image.tile) and self.frames == 1
+            # Pillow keeps only 8 bits of each colour, and reads a 12-bit PGM one pixel at a time.
+            is_deep_colour = image.mode.startswith("RGB") and ";16" in str(image.tile) and self.frames == 1
+            self._needs_opencv = is_deep_colour or image.tile[0].codec_name == "ppm"
 
     def read(self, frame: int, *, colour: bool, window: Window | None) -> Picture:
+        if self._needs_opencv:
+            flags = cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH
+            if (values := cv2.imdecode(np.fromfile(self._path, np.uint8), flags)) is None:
+                raise ValueError("its pixels are damaged or cut short")
+            rgb = values[..., 2::-1]
+            return windowed(values if values.ndim == 2 else rgb if colour else to_grey(rgb), window)
         image = self._decode(frame)
-        if self._is_deep_colour:  # Pillow keeps only 8 bits of each colour.
-            rgb = cv2.imdecode(np.fromfile(self._path, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)
-            return windowed(np.asarray(rgb) if colour else to_grey(np.asarray(rgb)), window)
         if not _is_grey(image) or image.mode == "1":
             image = image.convert("RGB" if colour and image.mode != "1" else "L")
         return windowed(np.asarray(image), window)
