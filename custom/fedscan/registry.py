@@ -2,12 +2,14 @@
 
 import importlib
 import pkgutil
+from functools import cache
 from importlib.metadata import entry_points
 from types import ModuleType
 
 from fedscan.errors import StudyError, suggest
 
 
+@cache
 def registered(package: str) -> dict[str, str]:
     """Each registered name with its module, without importing any of them."""
     files = pkgutil.iter_modules(importlib.import_module(package).__path__)

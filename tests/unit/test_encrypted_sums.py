@@ -2,13 +2,17 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from nvflare.apis.dxo import DXO, DataKind
+from nvflare.apis.fl_context import FLContext
 
 from fedscan.algorithms.fixed_point import Terms, decode, encode, peaks
-from fedscan.config.study import MAX_SITES
+from fedscan.config.study import MAX_SITES, Study
 from fedscan.crypto import bfv
 from fedscan.errors import RunError
 from fedscan.federation.aggregator import SumAggregator
-from fedscan.federation.messages import Payload
+from fedscan.federation.executor import _check_received
+from fedscan.federation.filters import RECEIVED, WAS_DECRYPTED, Decrypt, Received
+from fedscan.federation.messages import Payload, Reply
 
 KEY = bfv.generate_key()
 FULL = 2**22 - 1
@@ -106,3 +110,27 @@ def test_bad_updates_never_enter_the_sum():
         aggregator.add("c", update("c", 0.5))
     total, sites = aggregator.take()
     assert sites == ["b", "c"] and opened(total) == pytest.approx(3.5 / 5, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "clear", [DXO(DataKind.WEIGHTS, {"w": np.ones(3)}).to_shareable(), update("a", 1, encrypted=False)]
+)
+def test_a_site_refuses_clear_weights_where_encrypted_ones_are_due(clear):
+    refused = Decrypt().process(clear, FLContext())
+    assert refused.get_return_code() != "OK" and "clear weights" in Reply.of(refused).problem and "DXO" not in refused
+
+
+@pytest.mark.parametrize(
+    ("was_decrypted", "purpose", "contributors", "cause"),
+    [
+        (False, "train 4", "abc", "clear weights"),
+        (True, "train 3", "abc", "that was due"),
+        (True, "train 4", "a", "sum of 1 sites"),
+    ],
+)
+def test_a_site_uses_only_the_sum_that_is_due(was_decrypted, purpose, contributors, cause):
+    fl_ctx = FLContext()
+    fl_ctx.set_prop(WAS_DECRYPTED, was_decrypted, sticky=False)
+    fl_ctx.set_prop(RECEIVED, Received(peaks={}, purpose=purpose, contributors=tuple(contributors)), sticky=False)
+    with pytest.raises(RunError, match=cause):
+        _check_received(fl_ctx, Study(dataset="d"), "train 4", quorum=3)

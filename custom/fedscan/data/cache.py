@@ -22,6 +22,7 @@ from fedscan.errors import DataError
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 _FILE = "images.sqlite"
+_STORED_AT_ONCE = 256
 
 
 class Key(NamedTuple):
@@ -49,9 +50,10 @@ class Cache:
             row = connection.execute("SELECT value FROM kept WHERE name = ? AND version = ?", key).fetchone()
         return pickle.loads(row[0]) if row else None
 
-    def put(self, key: Key, value: object) -> None:
-        with self._connection() as connection:
-            connection.execute("REPLACE INTO kept VALUES (?, ?, ?)", (*key, pickle.dumps(value, 5)))
+    def put(self, entries: Iterable[tuple[Key, object]]) -> None:
+        rows = [(*key, pickle.dumps(value, 5)) for key, value in entries]
+        with self._connection() as connection, connection:
+            connection.executemany("REPLACE INTO kept VALUES (?, ?, ?)", rows)
 
     def recall(
         self,
@@ -67,9 +69,12 @@ class Cache:
         computed = map_in_parallel(
             lambda index: compute(items[index], keys[index]), missing, lambda index: crashed(items[index])
         )
-        for index, value in zip(missing, computed, strict=True):
+        for done, (index, value) in enumerate(zip(missing, computed, strict=True), start=1):
             values[index] = value
-            self.put(keys[index], value)
+            if done % _STORED_AT_ONCE == 0 or done == len(missing):
+                self.put(
+                    (keys[new], values[new]) for new in missing[(done - 1) // _STORED_AT_ONCE * _STORED_AT_ONCE : done]
+                )
         return values
 
     def about_files(self, files: Sequence[Path], read: Callable[[Path], Value], fallback: Value) -> list[Value]:
@@ -105,7 +110,7 @@ def clear_cache() -> int:
 def _connect(path: Path) -> sqlite3.Connection:
     if not path.exists():
         path.touch(0o600)
-    connection = sqlite3.connect(path, timeout=120, isolation_level=None, check_same_thread=False)
+    connection = sqlite3.connect(path, timeout=120, isolation_level="IMMEDIATE", check_same_thread=False)
     with filelock.FileLock(f"{path}.lock", mode=0o600):  # SQLite does not wait its turn to change the journal mode.
         connection.executescript(
             "PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF;"

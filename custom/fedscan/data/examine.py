@@ -64,7 +64,7 @@ def examine(cases: Sequence[Case], cache: Cache, preparer: Preparer | None) -> l
         if not preparer:
             return examined
         try:
-            cache.put(key, preparer.prepare(examined.case, image, mask))
+            cache.put([(key, preparer.prepare(examined.case, image, mask))])
         except UnusableFile as error:
             return replace(examined, sample=about(case, error.finding))
         return replace(examined, sample=key)

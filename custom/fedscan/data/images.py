@@ -145,6 +145,8 @@ def _read_mask_file(path: Path, case: Case, shape: tuple[int, ...]) -> Mask:
         raise wrong_size(path, strength.shape, shape)
     if source.axes and image.axes and source.axes != image.axes:
         raise UnusableFile(path, "mask is not oriented as its image is", "Export both in one orientation.")
+    if strength.dtype == bool:
+        return strength.view(np.uint8) > 0  # Pillow's True is the byte 255.
     marked, peak = strength > 0, strength.max()
     # A few distinct values are class numbers. Many are a soft edge or compression noise.
     is_soft = len(np.unique(strength[marked & (strength < peak)])) >= _MOST_MASK_CLASSES

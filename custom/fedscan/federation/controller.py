@@ -56,10 +56,8 @@ class StudyController(AskingController):
     def _join(self) -> None:
         results, study = self._results, self._study
         if earlier := self._history.latest():
-            results.rounds, results.sites = (
-                earlier.rounds,
-                {name: SiteResults(data=s.data) for name, s in earlier.sites.items()},
-            )
+            results.rounds = earlier.rounds
+            results.sites = {name: SiteResults(data=site.data) for name, site in earlier.sites.items()}
             study.refuse_changes_from(earlier.study)
         simulation, connected = self._place.job.simulation, self.connected_sites()
         invited = sorted(results.sites or (simulation.sites if simulation else study.sites) or connected)

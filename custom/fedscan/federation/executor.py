@@ -10,6 +10,7 @@ from nvflare.apis.shareable import Shareable
 from nvflare.apis.signal import Signal
 
 from fedscan.algorithms.fixed_point import Terms, peaks
+from fedscan.config.study import Study
 from fedscan.errors import RunError
 from fedscan.federation.answering import DiscreetExecutor
 from fedscan.federation.filters import BATCH_NORM_NAMES, RECEIVED, TERMS, WAS_DECRYPTED, Received
@@ -21,7 +22,7 @@ from fedscan.federation.place import Place
 if TYPE_CHECKING:
     from fedscan.federation.site import Site
 
-_STEPS = ("join", "train", "validate", "average_norms", "test", "train_alone", "share", "score", "close")
+_STEPS = ("join", "train", "validate", "average_norms", "test", "close")
 _BASELINE_STEPS = ("train_alone", "share", "score")
 
 
@@ -38,21 +39,8 @@ class StudyExecutor(DiscreetExecutor):
 
     def answer(self, step: str, message: Shareable, place: Place, fl_ctx: FLContext, abort_signal: Signal) -> Shareable:
         order, study = Order.of(message), place.job.study
-        if step not in (("join",) if place.job.preflight else _STEPS) or (
-            step in _BASELINE_STEPS and not study.baselines
-        ):
-            raise RunError("it was asked for a step that is not part of this study.")
-        place.policy.admit(study)
-        place.dataset(place.name)
-        # After joining, the signed key says who is in the run, and the server's word is not needed.
-        members = stored_key(place).sites if study.encryption and step != "join" else order.sites
-        quorum = study.quorum or len(members)
-        if step in ("join", "train", "average_norms"):
-            place.policy.admit_sums_of(quorum)
-        received = _check_received(
-            fl_ctx, place, _purpose_due(step, order, study.strategy), 1 if step == "score" else quorum
-        )
-
+        quorum = _admit(step, order, place)
+        received = _check_received(fl_ctx, study, _purpose_due(step, order, study), 1 if step == "score" else quorum)
         self._abort_signal = abort_signal
         site = self._load(place)
         dxo = dxo_of(message)
@@ -83,11 +71,27 @@ class StudyExecutor(DiscreetExecutor):
         return self._site
 
 
-def _purpose_due(step: str, order: Order, strategy: str) -> str | None:
+def _admit(step: str, order: Order, place: Place) -> int:
+    """Applies the site's policy, and gives the fewest sites that a sum may hold."""
+    study = place.job.study
+    steps = ("join",) if place.job.preflight else _STEPS + (_BASELINE_STEPS if study.baselines else ())
+    if step not in steps:
+        raise RunError("it was asked for a step that is not part of this study.")
+    place.policy.admit(study)
+    place.dataset(place.name)  # Refuses a dataset that is not on offer.
+    # After joining, the signed key says who is in the run, and the server's word is not needed.
+    members = stored_key(place).sites if study.encryption and step != "join" else order.sites
+    quorum = study.quorum or len(members)
+    if step in ("join", "train", "average_norms"):
+        place.policy.admit_sums_of(quorum)
+    return quorum
+
+
+def _purpose_due(step: str, order: Order, study: Study) -> str | None:
     """Which sum a step must be given, so that the server cannot pass off another."""
     last_round = f"train {order.round - 1}" if order.round > 1 else None
     kept_round = f"train {order.round}"
-    tested = f"average_norms {order.round}" if strategy == "fedbn" else kept_round
+    tested = f"average_norms {order.round}" if study.strategy == "fedbn" else kept_round
     baseline = f"baseline {order.model}"
     return {
         "train": last_round,
@@ -98,11 +102,11 @@ def _purpose_due(step: str, order: Order, strategy: str) -> str | None:
     }.get(step)
 
 
-def _check_received(fl_ctx: FLContext, place: Place, purpose: str | None, quorum: int) -> Received | None:
+def _check_received(fl_ctx: FLContext, study: Study, purpose: str | None, quorum: int) -> Received | None:
     if purpose is None:
         return None
     received: Received | None = fl_ctx.get_prop(RECEIVED)
-    if place.job.study.encryption and not fl_ctx.get_prop(WAS_DECRYPTED):
+    if study.encryption and not fl_ctx.get_prop(WAS_DECRYPTED):
         raise RunError("it was sent clear weights, or none, where encrypted ones were due.")
     if not received or received.purpose != purpose:
         raise RunError(f"it was not sent the sum that was due ({purpose}).")

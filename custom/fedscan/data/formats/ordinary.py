@@ -51,7 +51,8 @@ class OrdinaryImage(Source):
             image.seek(frame)
             if frame:  # A TIFF's pages each have a size.
                 self._declare(self._path, image.height, image.width)
-            return ImageOps.exif_transpose(image)
+            ImageOps.exif_transpose(image, in_place=True)  # It also loads the pixels.
+            return image
 
 
 def _is_grey(image: Image.Image) -> bool:
