@@ -9,7 +9,8 @@ def test_poc_mode(tiny_study, hospitals, tmp_path):
     env = {"HOME": str(tmp_path), "NVFLARE_POC_WORKSPACE": str(tmp_path / "poc")}
     sites = site_options({name: hospitals[name] for name in "ab"})
     run("fedscan", "poc", tiny_study, *sites, "--out", tmp_path / "poc", "--port", free_port(), env=env)
-    run("fedscan", "export", tiny_study, "--out", tmp_path / "job", "--set", "rounds=2")
+    run("fedscan", "export", tiny_study, "--out", tmp_path / "job", "--set", "rounds=2", "--set", "model.width=16")
+    assert (tmp_path / "job/app/config/start.safetensors").stat().st_size > 8e6  # NVFlare alone deploys only 4 MB.
     try:
         with (tmp_path / "start.log").open("w") as log:  # The services would hold a pipe open.
             subprocess.run(

@@ -55,7 +55,8 @@ def _secure_site(resources: Settings) -> None:
     resources["class_allow_list"] = job_classes("config_fed_client.json")
     resources["allow_log_streaming"] = False
     _component(resources, "process_launcher")["path"] = "fedscan.provision.rejoining.RejoiningLauncher"
-    resources["components"].append({"id": "fedscan_guard", "path": SITE_GUARD, "args": {}})
+    resources["components"].append({"id": "fedscan_guard", "path": SITE_GUARD})
+    resources["components"].append({"id": "fedscan_large_jobs", "path": "fedscan.provision.large_jobs.LargeJobs"})
 
 
 def _secure_server(resources: Settings) -> None:
