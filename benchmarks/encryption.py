@@ -76,7 +76,7 @@ def _stock_round(model: Weights, context: tenseal.Context, sites: int) -> None:
     fl_ctx.put(ReservedKey.IDENTITY_NAME, "site", private=True, sticky=False)
     encryptor, decryptor = HEModelEncryptor(weigh_by_local_iter=False), HEModelDecryptor()
     encryptor.tenseal_context = decryptor.tenseal_context = context
-    encryptor.aggregation_weight = 1.0
+    encryptor.aggregation_weight, encryptor.encrypt_layers = 1.0, list(model)
     total: dict[str, tenseal.CKKSVector] = {}
     for _ in range(sites):
         encrypted, which = encryptor.encryption({name: tensor.copy() for name, tensor in model.items()}, fl_ctx)

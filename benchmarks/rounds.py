@@ -28,9 +28,9 @@ def beside_peer(data: Path, peer: Path, scratch: Path) -> Iterator[str]:
     command = [sys.executable, "job.py", scratch / "manifests", scratch / "peer", str(_ROUNDS), "128"]
     log = subprocess.run(command, cwd=peer, capture_output=True, text=True, check=True)
     peer_whole = time.perf_counter() - start
-    stamps = re.findall(r"(\d{4}-\S+ [\d:,]+).*(?:Round \d+ started|Finished FedAvg)", log.stdout + log.stderr)
-    moments = [datetime.datetime.fromisoformat(stamp) for stamp in stamps]
-    peer_round = statistics.median((end - begin).total_seconds() for begin, end in pairwise(moments[1:]))
+    stamps = re.findall(r"(\d{4}-\S+ [\d:,]+).*Aggregated 3/3", log.stdout + log.stderr)
+    ends = [datetime.datetime.fromisoformat(stamp) for stamp in stamps]
+    peer_round = statistics.median((end - begin).total_seconds() for begin, end in pairwise(ends))
 
     (study := scratch / "study.yaml").write_text(f"dataset: d\nmodel: {{name: unet-resnet18}}\nrounds: {_ROUNDS}")
     for title, setting in (("unencrypted", "encryption=false"), ("encrypted", "encryption=true")):

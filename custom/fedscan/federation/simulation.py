@@ -13,19 +13,25 @@ from fedscan.federation.job import Job
 
 JOB_FOLDER, WORKSPACE_FOLDER, LOG_FILE = "job", "workspace", "simulator.log"
 _LOOK_SECONDS = 0.1
+# The server copies each sum several times. These make glibc reuse that memory, from one arena so that it stays flat.
+_MALLOC = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 
 
 def run_simulator(job: Job, run: Path, on_progress: Callable[[Results], None]) -> Results:
     path = run / RESULTS_FILE
     weights = [str(job.study.model.weights.absolute())] if job.study.model.weights else []
     command = [sys.executable, "-P", "-m", "fedscan.federation.simulator", str(run), *weights]
-    environment = {"MALLOC_ARENA_MAX": "1"} | dict(os.environ)  # With an arena for each thread, memory creeps up.
     seen = _version_of(path)
     # In a session of its own, Ctrl-C reaches only us. Leaving this block closes its input, which ends it.
     with (
         (run / LOG_FILE).open("ab") as log,
         subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True, env=environment
+            command,
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+            env=_MALLOC | dict(os.environ),
         ) as simulator,
     ):
         try:

@@ -20,7 +20,10 @@ class UNetResNet18(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         _, *skips, features = self.encoder(images)
-        for block in self.decoder.blocks:
+        # The first block's weights outweigh its few pixels, so folding them would cost more than it saves.
+        first, *rest = self.decoder.blocks
+        features = first(features, *skips[-1].shape[2:], skips.pop())
+        for block in rest:
             conv, norm, relu = block.conv1
             doubled = features.shape[1]
             features = _convolve_doubled(features, conv.weight[:, :doubled])
