@@ -5,6 +5,7 @@ model:
 image_size: 192
 rounds: 16
 batch_size: 8
+augmentation: strong
 optimizer:
   learning_rate: 0.001
   backbone_factor: 0.3

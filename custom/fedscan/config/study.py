@@ -67,7 +67,7 @@ class Study(Section):
     proximal_mu: float = Field(0.01, gt=0)
     fine_tune_epochs: int = Field(0, ge=0, le=1000)
     optimizer: Optimizer = Optimizer()
-    augmentation: Literal["standard", "perspective", "none"] = "standard"
+    augmentation: Literal["standard", "strong", "perspective", "none"] = "standard"
     precision: Literal["auto", "fp32"] = "auto"
     split: SplitShares = SplitShares()
     segmentation: Segmentation = Segmentation()

@@ -27,4 +27,4 @@ def headline(results: Results) -> str:
         "too few cases to say": "has too few test cases to be compared at",
     }
     found = [f"{clause} {', '.join(by_verdict[kind])}" for kind, clause in clauses.items() if kind in by_verdict]
-    return f"The federated model {'; and '.join(found)}."
+    return f"The federated model {'; '.join(found)}."

@@ -7,6 +7,7 @@ from monai.transforms import RandScaleIntensity, RandShiftIntensity
 from torch import Tensor
 from torch.nn import functional
 
+_LEFT_UNWARPED = 0.4
 # MONAI's channel-wise transforms treat each image by itself when the batch stands in for the channels.
 _BRIGHTNESS_AND_CONTRAST = (
     RandScaleIntensity(0.15, prob=1, channel_wise=True),
@@ -25,7 +26,11 @@ def augment(images: Tensor, masks: Tensor, recipe: str) -> tuple[Tensor, Tensor]
         return standardise(images), masks
     is_paper_1 = recipe == "perspective"
     grid = _warps(images, zoom=0.15 if is_paper_1 else 0.3, perspective=is_paper_1)
-    images, masks = functional.grid_sample(torch.cat([images, masks], dim=1), grid, align_corners=False).split(1, dim=1)
+    both = torch.cat([images, masks], dim=1)
+    warped = functional.grid_sample(both, grid, align_corners=False)
+    if recipe == "standard":  # Warping smooths speckle, so a network must also see images as sharp as it will be given.
+        warped = torch.where(_chance(images, _LEFT_UNWARPED).bool(), both, warped)
+    images, masks = warped.split(1, dim=1)
     if is_paper_1:
         images = images + 0.03 * torch.randn_like(images) * _chance(images, 0.2)
     else:
