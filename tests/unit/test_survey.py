@@ -146,6 +146,14 @@ def test_check_from_the_command_line(data, tmp_path):
         api.check(data, preview=data / "benign")
 
 
+def test_check_rewrites_its_own_manifest_and_no_other_table(data, tmp_path):
+    api.check(data, manifest=write(tmp_path / "ours.csv", ""))
+    api.check(data, manifest=tmp_path / "ours.csv")
+    assert len(api.check(tmp_path / "ours.csv").cases) == 30
+    with pytest.raises(FedscanError, match="nothing is overwritten"):
+        api.check(data, manifest=write(tmp_path / "labels.csv", "patient,label"))
+
+
 def test_names_that_are_not_text_and_endless_folders_are_refused(data):
     write(data / os.fsdecode(b"caf\xe9.txt"), "")
     with pytest.raises(DataError, match="not UTF-8"):

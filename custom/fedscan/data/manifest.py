@@ -25,7 +25,7 @@ def refuse_replacing_a_source(manifest: Path, data: Path) -> None:
     """A manifest that fedscan wrote may be written again. One that is the dataset's own, or any other file, may not."""
     if manifest.is_file() and not manifest.resolve().is_relative_to(data.resolve()):
         with manifest.open("rb") as file:
-            if file.readline().startswith(",".join(COLUMNS).encode()):
+            if not (header := file.readline()) or header.startswith(",".join(COLUMNS).encode()):
                 return
     refuse_existing([manifest])
 
