@@ -82,7 +82,11 @@ def test_a_study_runs_and_everyone_gets_their_part(consortium, tiny_study, plain
     assert not list(download.rglob("model.safetensors"))
     own = site_results(consortium, "a", job)
     assert MARKER in (own / "report.html").read_text()
-    assert_same_model(own / "model", plain_run / "model")
+    assert (own / "model" / "model.safetensors").exists()
+    # Training is the simulation's to the last bit. The kept round may differ, since c withholds its scores.
+    assert [entry["loss"] for entry in results["rounds"]] == [
+        entry["loss"] for entry in results_of(plain_run)["rounds"]
+    ]
     assert (consortium.kits / "a" / "fedscan" / "sent.log").read_text().count("encrypted weights for 'train") == 6
 
 
