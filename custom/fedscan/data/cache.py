@@ -69,12 +69,13 @@ class Cache:
         computed = map_in_parallel(
             lambda index: compute(items[index], keys[index]), missing, lambda index: crashed(items[index])
         )
-        for done, (index, value) in enumerate(zip(missing, computed, strict=True), start=1):
+        unstored = []
+        for index, value in zip(missing, computed, strict=True):
             values[index] = value
-            if done % _STORED_AT_ONCE == 0 or done == len(missing):
-                self.put(
-                    (keys[new], values[new]) for new in missing[(done - 1) // _STORED_AT_ONCE * _STORED_AT_ONCE : done]
-                )
+            unstored.append((keys[index], value))
+            if len(unstored) == _STORED_AT_ONCE or index == missing[-1]:
+                self.put(unstored)
+                unstored = []
         return values
 
     def about_files(self, files: Sequence[Path], read: Callable[[Path], Value], fallback: Value) -> list[Value]:

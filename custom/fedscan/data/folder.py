@@ -105,9 +105,11 @@ def split_named(name: str) -> Split | None:
 
 
 def unlisted(images: Iterable[Path], listed: set[Path], table: Path) -> Iterator[Finding]:
-    for image in images:
-        if image not in listed:
-            yield Finding(file=image, cause="has no row in the table", fix=f"Add it to {table.name}, or remove it.")
+    return (no_row(image, table) for image in images if image not in listed)
+
+
+def no_row(image: Path, table: Path) -> Finding:
+    return Finding(file=image, cause="has no row in the table", fix=f"Add it to {table.name}, or remove it.")
 
 
 def mask_without_image(mask: Path) -> Finding:

@@ -62,9 +62,9 @@ class Reply(Note):
     envelope: str = ""
 
 
-def refusal(problem: str, code: str = ReturnCode.EXECUTION_EXCEPTION) -> Shareable:
+def refusal(problem: str) -> Shareable:
     shareable = Reply(problem=problem).attach()
-    shareable.set_return_code(code)
+    shareable.set_return_code(ReturnCode.EXECUTION_EXCEPTION)
     return shareable
 
 

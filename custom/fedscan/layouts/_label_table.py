@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedscan.data.case import Case, Finding
-from fedscan.data.folder import Folder, folded, split_named
+from fedscan.data.folder import Folder, folded, no_row, split_named
 from fedscan.data.images import stem_of
 from fedscan.data.labels import plain_id
 from fedscan.data.tables import TABLE_SUFFIXES, MissingColumns, Row, label_in, read_table
@@ -15,6 +15,7 @@ from fedscan.errors import DataError
 FILE = "image|image path|image file|image filename|image name|images|file|file name|file path|path|image id"
 LABEL = "label|labels|class|diagnosis|pathology|category|classification"
 PATIENT = "patient|patient id|patients|patient number|subject|subject id|mrn|pid"
+SPLIT = "split|subset|set"
 # From the most exact way of naming images to the least.
 _KEYS = (
     "instance|sop instance uid|sop uid",
@@ -30,7 +31,7 @@ def find_label_table(folder: Folder) -> tuple[Path, list[Row]] | None:
     found = []
     for path in (file for file in folder.files if file.suffix.lower() in TABLE_SUFFIXES and _may_be_table(file)):
         try:
-            rows = read_table(path, [LABEL], (*_KEYS, "split|subset|set"))
+            rows = read_table(path, [LABEL], (*_KEYS, SPLIT))
         except MissingColumns:
             continue
         if any(row[key.partition("|")[0]] for row in rows for key in _KEYS):
@@ -46,18 +47,15 @@ def labelled(cases: Iterable[Case], folder: Folder, table: Path, rows: list[Row]
         key = next((name for name in (key.partition("|")[0] for key in _KEYS) if row[name]), "label")
         by_key[key, folded(row[key].replace("\\", "/")).removeprefix("./")].append(row)
     by_plain_id = {(key, plain_id(text)): (key, text) for key, text in by_key}
-    cases, used = list(cases), set()
-    exact = {key for case in cases for key in _keys_of(case, folder)}
-    for case in cases:
-        keys = _keys_of(case, folder)
+    keyed, used = [(case, _keys_of(case, folder)) for case in cases], set()
+    exact = {key for _, keys in keyed for key in keys}
+    for case, keys in keyed:
         # An id without its leading zeros will do, unless it is exactly someone else's.
         loose = [
             match for kind, text in keys if (match := by_plain_id.get((kind, plain_id(text)))) and match not in exact
         ]
         if not (key_found := next((key for key in (*keys, *loose) if key in by_key), None)):
-            yield Finding(
-                file=case.image, cause="has no row in the table", fix=f"Add it to {table.name}, or remove it."
-            )
+            yield no_row(case.image, table)
             continue
         used.add(key_found)
         row, labels = by_key[key_found][0], {label_in(row["label"]) for row in by_key[key_found]}

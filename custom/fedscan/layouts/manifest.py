@@ -10,11 +10,11 @@ from fedscan.data.folder import Folder, split_named
 from fedscan.data.manifest import MASK_SEPARATOR, REGIONS
 from fedscan.data.tables import TABLE_SUFFIXES, Row, label_in, number, read_table
 from fedscan.errors import DataError, suggest
-from fedscan.layouts._label_table import FILE, LABEL, PATIENT
+from fedscan.layouts._label_table import FILE, LABEL, PATIENT, SPLIT
 
 PRECEDENCE = -1
 
-_OPTIONAL = ("mask|masks|mask path|mask file|mask filename", LABEL, PATIENT, "group|group id", "split|subset|set")
+_OPTIONAL = ("mask|masks|mask path|mask file|mask filename", LABEL, PATIENT, "group|group id", SPLIT)
 
 
 def recognises(folder: Folder) -> bool:
