@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedscan.config.study import SplitShares
+from fedscan.config.sections import SplitShares
 from fedscan.data.case import SPLITS
 from fedscan.data.split import Group, deal_groups, split_groups
 

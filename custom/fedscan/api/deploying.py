@@ -26,7 +26,7 @@ def poc(study: str | Path, out: str | Path, *, sites: Mapping[str, str | Path], 
     loaded = load_study(study)
     datasets = named_sites(sites, loaded)
     refuse_occupied(Path(out))  # NVFlare would delete it.
-    return prepare_poc(Path(out).absolute(), datasets, loaded.dataset, port)
+    return prepare_poc(Path(out).absolute(), datasets, loaded, port)
 
 
 def check_site(kit: str | Path) -> list["Verdict"]:

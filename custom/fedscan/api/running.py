@@ -11,13 +11,13 @@ from fedscan.api.sites import dealt_sites, named_sites, write_deal
 from fedscan.artifacts.results import RESULTS_FILE, Results
 from fedscan.config.bundled import bundled
 from fedscan.config.study import load_study
+from fedscan.data.case import SYNTHETIC_NOTICE
 from fedscan.errors import FedscanError, RunError, StudyError
 from fedscan.federation.export import plan_job, write_job, write_starting_weights
 from fedscan.federation.job import APP, JOB_FILE, Job, Simulation
 from fedscan.federation.simulation import JOB_FOLDER, run_simulator
 from fedscan.files import refuse_occupied, write_atomically
 
-SYNTHETIC_NOTICE = "SYNTHETIC.txt"
 _DEMO_DATA = "data"
 Location = str | Path
 Progress = Callable[[Results], None]

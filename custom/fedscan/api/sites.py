@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from fedscan.config.document import is_edge
 from fedscan.config.site import Dataset, load_site_file, refuse_bad_site_names, refuse_site_count
 from fedscan.config.study import Study
 from fedscan.errors import DataError, FedscanError, StudyError
@@ -11,6 +12,8 @@ from fedscan.errors import DataError, FedscanError, StudyError
 def named_sites(sites: Mapping[str, str | Path], study: Study) -> dict[str, Dataset]:
     """Looks at each folder without decoding it, so that a wrong path is refused at once."""
     refuse_bad_site_names(list(sites))
+    for name in filter(is_edge, sites):
+        raise StudyError(f"A site with data cannot be named '{name}', which is an edge's name. Rename it.")
 
     from fedscan.layouts import recognise
 

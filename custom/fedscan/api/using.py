@@ -7,20 +7,27 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedscan.api.sites import dataset_at
+from fedscan.config.stages import TRIAL_MODELS
 from fedscan.data.case import SPLITS, Finding
-from fedscan.errors import DataError, FedscanError, StudyError, suggest
-from fedscan.files import refuse_existing
-from fedscan.metrics.estimates import Scores
+from fedscan.errors import DataError, FedscanError, ModelError, StudyError, suggest
+from fedscan.files import refuse_existing, refuse_occupied
 
 if TYPE_CHECKING:
-    from fedscan.predict.masks import Marked
+    from fedscan.algorithms.fixed_point import Weights
+    from fedscan.artifacts.model import ModelCard
+    from fedscan.metrics.catalogue import Catalogue
+    from fedscan.metrics.estimates import Scores
+    from fedscan.predict.pipeline import GivenBoxes
 
-_INDEX_FILE = "masks.csv"
+Progress = Callable[[int, int], None]
+_INDEX_FILES = {"segmentation": "masks.csv", "classification": "predictions.csv", "detection": "boxes.csv"}
+_MOST_SAMPLES = 999_999
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Evaluation:
-    scores: Scores
+    scores: "Scores"
+    catalogue: "Catalogue"
     cases: int
     findings: list[Finding]
     in_true_regions: bool  # The model was shown where each lesion is.
@@ -38,30 +45,37 @@ class Evaluation:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Prediction:
-    marked: list["Marked"]
+    images: list[Any]  # Each has its `case`, and its `mask`, `probabilities` or `boxes`.
+    table: Path
+    summary: str
     findings: list[Finding]
 
 
 def evaluate(model: str | Path, data: str | Path, *, split: str | None = None) -> Evaluation:
     """Scores a model on all of a labelled dataset, or on one split as the model's study would make it."""
-    from fedscan.artifacts.model import load_model
     from fedscan.layouts import recognise, survey_dataset
+    from fedscan.metrics.catalogue import catalogue_of
 
     if split not in (None, *SPLITS):
         raise StudyError(f"'{split}' is not a split. {suggest(str(split), SPLITS)}")
-    card, weights = load_model(Path(model))
+    card, weights = _predictor(Path(model))
     dataset = dataset_at(data, card.study)
     recognise(dataset.path)  # A wrong path should not wait for PyTorch.
 
     from fedscan.tasks import trained_task
+    from fedscan.tasks.shelf import Shelf
 
-    task = trained_task(card.study, weights)
+    task = trained_task(card, weights)
     survey = survey_dataset(dataset, card.study, task)
-    if not (cases := [case for case in survey.cases if split in (None, case.split)]):
+    if not (shelf := Shelf.of([survey], split)):
         raise DataError(f"{data}: has no case to score. {next(iter(survey.findings), 'Choose another split.')}")
-    in_true_regions = card.preprocessing.roi_margin is not None
-    scores = task.score_cases(cases).estimates()
-    return Evaluation(scores=scores, cases=len(cases), findings=survey.findings, in_true_regions=in_true_regions)
+    return Evaluation(
+        scores=task.score(task.shelve(shelf), final=True).estimates(),
+        catalogue=catalogue_of(card.study),
+        cases=len(shelf),
+        findings=survey.findings,
+        in_true_regions=card.study.uses_true_regions,
+    )
 
 
 def predict(
@@ -72,53 +86,75 @@ def predict(
     box: str | None = None,
     boxes: str | Path | None = None,
     gmm: bool = False,
-    on_progress: Callable[[int, int], None] = lambda done, total: None,
+    on_progress: Progress = lambda done, total: None,
 ) -> Prediction:
-    """Writes `STEM_mask.png` and `STEM_overlay.png` for each image. An unreadable one becomes a finding."""
-    from fedscan.artifacts.model import load_model
+    """Writes each image's mask, class or boxes, with a picture. An unreadable image becomes a finding."""
     from fedscan.data.naming import existing_outputs, output_stems
-    from fedscan.data.tables import write_table
-    from fedscan.predict.inputs import list_images, parse_box, read_boxes
+    from fedscan.predict.inputs import list_images
 
-    card, weights = load_model(Path(model))
-    images, folder = list_images([Path(path) for path in inputs]), Path(out)
-    if card.preprocessing.roi_margin is None and (box or boxes):
-        raise StudyError(f"{model}: this model finds lesions in whole images, and takes no box. Leave it out.")
-    if card.preprocessing.roi_margin is not None and bool(box) == bool(boxes):
-        raise StudyError(f"{model}: this model outlines a lesion in a box. Give --box x0,y0,x1,y1 or --boxes TABLE.")
-    given = read_boxes(Path(boxes), images) if boxes else None
-    given = {image: [parse_box(box.split(","), "--box")] for image in images} if box else given
+    card, weights = _predictor(Path(model))
+    study, folder = card.study, Path(out)
+    stems = output_stems(list_images([Path(path) for path in inputs]))
+    given = _given_boxes(card, model, list(stems), box, boxes)
+    if gmm and study.task != "segmentation":
+        raise StudyError(f"{model}: draws no masks for --gmm to threshold. Leave it out.")
+    refuse_existing([table := folder / _INDEX_FILES[study.task], *existing_outputs(folder, stems.values())])
 
-    from fedscan.predict.dicom_results import write_dicom_results
-    from fedscan.predict.masks import Marked, write_masks
+    from fedscan.predict.pipeline import read_inputs
+    from fedscan.predict.writers import writer_for
     from fedscan.tasks import trained_task
-    from fedscan.tasks.segmentation import Segmenter
 
-    stems = output_stems(images)
-    refuse_existing([folder / _INDEX_FILE, *existing_outputs(folder, stems.values())])
-    task = trained_task(card.study, weights)
-    assert isinstance(task, Segmenter)
+    writer = writer_for(trained_task(card, weights), card, stems, gmm=gmm)
     folder.mkdir(parents=True, exist_ok=True)
-    prediction, done = Prediction(marked=[], findings=[]), set()
-    for result in write_masks(task, stems, folder, boxes=given, gmm=gmm):
-        if isinstance(result, Marked):
-            prediction.marked.append(result)
-            done.add(result.case.image)
-        else:
-            prediction.findings.append(result)
-            done.add(result.file)
-        on_progress(len(done), len(images))
-    rows = [(str(item.case.image), item.case.frame, item.mask.name, item.lesion_pixels) for item in prediction.marked]
-    write_table(folder / _INDEX_FILE, ("image", "frame", "mask", "lesion_pixels"), rows)
-    prediction.findings.extend(write_dicom_results(prediction.marked, stems, folder, card))
-    return prediction
+    images, findings, done = [], list[Finding](), set()
+    for result in writer.each(read_inputs(stems, study, given), folder):
+        (findings if isinstance(result, Finding) else images).append(result)
+        done.add(result.file if isinstance(result, Finding) else result.case.image)
+        on_progress(len(done), len(stems))
+    summary = writer.index(table, images)
+    return Prediction(images=images, table=table, summary=summary, findings=[*findings, *writer.extras(images, folder)])
+
+
+def generate(
+    model: str | Path,
+    out: str | Path,
+    *,
+    site: str,
+    count: int,
+    label: str | None = None,
+    seed: int = 0,
+    on_progress: Progress = lambda done, total: None,
+) -> list[Path]:
+    """Writes PNG samples like that site's images, each marked as synthetic, and a manifest of them."""
+    from fedscan.artifacts.model import load_model
+
+    own = Path(model, "sites", site)
+    card, weights = load_model(own if own.is_dir() else Path(model))
+    if card.study.task != "generation":
+        raise ModelError(f"{model}: is a model for {card.study.task}, and draws no images. Name a shared generator.")
+    if site not in card.study.sites:
+        raise StudyError(f"{model}: knows no site '{site}'. {suggest(site, card.study.sites)}")
+    if card.only_site not in (None, site):
+        raise ModelError(f"{model}: shared only embeddings, so it draws only for {card.only_site}. Name {site}'s own.")
+    if not (1 <= count <= _MOST_SAMPLES and seed >= 0):
+        raise StudyError(f"The count is from 1 to {_MOST_SAMPLES:,}, and the seed is not negative.")
+    refuse_occupied(Path(out))
+
+    from fedscan.predict.samples import write_samples
+    from fedscan.tasks import trained_task
+    from fedscan.tasks.generation import Painter
+
+    task, files = trained_task(card, weights), list[Path]()
+    assert isinstance(task, Painter)
+    for file in write_samples(task, site, Path(out), count=count, seed=seed, label=label and label.lower()):
+        files.append(file)
+        on_progress(len(files), count)
+    return files
 
 
 def onnx(model: str | Path, out: str | Path) -> Path:
     """Writes the model as one ONNX file, whose metadata describes the preprocessing."""
-    from fedscan.artifacts.model import load_model
-
-    card, weights = load_model(Path(model))
+    card, weights = _predictor(Path(model))
     refuse_existing([Path(out)])
     if not importlib.util.find_spec("onnxscript"):
         raise FedscanError("ONNX export is an extra. In fedscan's checkout, run: pip install '.[onnx]'")
@@ -127,3 +163,29 @@ def onnx(model: str | Path, out: str | Path) -> Path:
 
     export_onnx(card, weights, Path(out))
     return Path(out)
+
+
+def _predictor(model: Path) -> tuple["ModelCard", "Weights"]:
+    """A site's generator stands for the classifier or the segmenter that it trained with it."""
+    from fedscan.artifacts.model import load_model, model_folder
+
+    card, weights = load_model(model)
+    if card.study.task != "generation":
+        return card, weights
+    for trained in filter(Path.exists, (model_folder(model).with_name(name) for name in TRIAL_MODELS.values())):
+        return load_model(trained)
+    raise ModelError(f"{model}: is a generator. Use 'fedscan generate', or name a site's classifier or segmenter.")
+
+
+def _given_boxes(
+    card: "ModelCard", model: object, images: list[Path], box: str | None, boxes: str | Path | None
+) -> "GivenBoxes":
+    from fedscan.predict.inputs import parse_box, read_boxes
+
+    if (box or boxes) and not card.study.uses_true_regions:
+        raise StudyError(f"{model}: this model looks at whole images, and takes no box. Leave it out.")
+    if (box and boxes) or (card.preprocessing.roi_margin is not None and not (box or boxes)):
+        raise StudyError(f"{model}: this model looks at a lesion in a box. Give --box x0,y0,x1,y1 or --boxes TABLE.")
+    if box:
+        return {image: [parse_box(box.split(","), "--box")] for image in images}
+    return read_boxes(Path(boxes), images) if boxes else None

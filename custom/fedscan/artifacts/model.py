@@ -1,5 +1,6 @@
 """A saved model: `model.safetensors`, and `model.json` with all else that predicting needs."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Self
 
@@ -11,18 +12,19 @@ from safetensors.numpy import load_file, save_file
 from fedscan import __version__
 from fedscan.algorithms.fixed_point import Weights
 from fedscan.artifacts.record import Record
-from fedscan.config.study import Network, Study
+from fedscan.config.sections import Network
+from fedscan.config.study import Study
 from fedscan.errors import ModelError
 from fedscan.files import replacing
 
 CARD_FILE, WEIGHTS_FILE = "model.json", "model.safetensors"
-OWN_MODEL, GLOBAL_MODEL = "model", "global-model"
+OWN_MODEL, GLOBAL_MODEL, UNPRUNED_MODEL, ENSEMBLE_MODEL = "model", "global-model", "unpruned-model", "ensemble-model"
 
 
 class Preprocessing(BaseModel):
     """In the order applied."""
 
-    channels: Literal["grey"] = "grey"
+    channels: Literal["grey", "rgb"] = "grey"
     window: tuple[float, float] | None  # In HU for CT and SUV for PET. Null takes the file's own, or all values.
     roi_margin: int | None  # Pixels kept around a given box. Null takes the whole image.
     image_size: int
@@ -37,14 +39,20 @@ class ModelCard(Record):
     preprocessing: Preprocessing
     study: Study
     synthetic: bool = False
+    threshold: float | None = None  # For the positive classes' probability, chosen on validation cases.
+    only_site: str | None = None  # The one site that a generator which was never averaged can draw for.
 
     @classmethod
     def of(cls, study: Study, *, synthetic: bool = False) -> Self:
         preprocessing = Preprocessing(
-            window=study.window, roi_margin=study.segmentation.roi_margin, image_size=study.image_size
+            channels="rgb" if study.colour else "grey",
+            window=study.window,
+            roi_margin=study.segmentation.roi_margin if study.task == "segmentation" else None,
+            image_size=study.image_size,
         )
-        classes = ("background", "lesion")
-        return cls(network=study.model, classes=classes, preprocessing=preprocessing, study=study, synthetic=synthetic)
+        return cls(
+            network=study.model, classes=study.classes, preprocessing=preprocessing, study=study, synthetic=synthetic
+        )
 
 
 def save_model(folder: Path, card: ModelCard, weights: Weights) -> None:
@@ -53,9 +61,26 @@ def save_model(folder: Path, card: ModelCard, weights: Weights) -> None:
 
 
 def load_model(folder: Path) -> tuple[ModelCard, Weights]:
-    if not (folder / CARD_FILE).exists() and (folder / OWN_MODEL / CARD_FILE).exists():  # A run, or a site's results.
-        folder = folder / OWN_MODEL
+    folder = model_folder(folder)
     return ModelCard.read(folder / CARD_FILE), load_weights(folder / WEIGHTS_FILE)
+
+
+def model_folder(folder: Path) -> Path:
+    """The folder itself, or the model of a run or of a site's results."""
+    return folder / OWN_MODEL if not (folder / CARD_FILE).exists() and (folder / OWN_MODEL).is_dir() else folder
+
+
+def as_ensemble(members: Sequence[Weights]) -> Weights:
+    return {f"{index}/{name}": tensor for index, member in enumerate(members) for name, tensor in member.items()}
+
+
+def members_of(weights: Weights) -> list[Weights]:
+    """An ordinary model is an ensemble of one."""
+    members: dict[str, Weights] = {}
+    for key, tensor in weights.items():
+        index, _, name = key.rpartition("/")
+        members.setdefault(index, {})[name] = tensor
+    return [members[index] for index in sorted(members)]
 
 
 def global_model_in(site_results: Path) -> Path:

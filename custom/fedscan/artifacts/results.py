@@ -8,17 +8,19 @@ from fedscan import __version__
 from fedscan.artifacts.record import Record
 from fedscan.config.document import Name
 from fedscan.config.study import Study
-from fedscan.metrics.catalogue import across_sites
+from fedscan.metrics.catalogue import Catalogue, catalogue_of
 from fedscan.metrics.estimates import Scores
+from fedscan.metrics.tallies import Summary
 
 RESULTS_FILE = "results.json"
 
 # Keys of `SiteResults.models`. A model that one site trained by itself is `alone:SITE`.
-OWN, GLOBAL, POOLED = "own", "global", "pooled"
+OWN, GLOBAL, POOLED, UNPRUNED, ENSEMBLE = "own", "global", "pooled", "unpruned", "ensemble"
+ALONE, GENERATED = "alone", "generated"  # At each site, the model that it trained alone, and so with generated images.
 
 
 def alone(site: str) -> str:
-    return f"alone:{site}"
+    return f"{ALONE}:{site}"
 
 
 class Round(BaseModel):
@@ -28,6 +30,8 @@ class Round(BaseModel):
     seconds: float
     bytes_up: int
     bytes_down: int
+    added_by: list[Name] = []  # The edges, or the site whose turn it was. Empty where the server adds.
+    bytes_relayed: int = 0  # To and from those.
     loss: dict[Name, float] = {}
     validation: dict[Name, Scores] = {}  # Of this round's average, so it arrives during the next.
 
@@ -41,12 +45,33 @@ class Census(BaseModel):
     widths: list[int] = []  # The 10th, 50th and 90th percentiles.
     heights: list[int] = []
     intensities: list[float] = []  # Shares of the pixels, from black to white.
+    can_learn: list[str] = []  # The tasks that it has labels or masks for.
+
+
+class Spending(BaseModel):
+    """A site's privacy account for the study's dataset, at the study's delta."""
+
+    epsilon: float
+    before_this_run: float
+    noise_multiplier: float
+    is_exhausted: bool  # Another round would pass the budget.
 
 
 class SiteResults(BaseModel):
     data: Census
     models: dict[str, Scores] = {}  # On this site's test cases.
     gain: Scores = {}  # Its own federated model, less the one that it trained alone.
+    gain_by_generating: dict[str, Scores] = {}  # Its model with generated images, less each of the others.
+    privacy: Spending | None = None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def held_out(self) -> bool:
+        """False at a site with one patient, whose generator is measured against its training images."""
+        return self.data.cases.get("test", 0) > 0
+
+    def scores_of(self, model: str, own_name: str) -> Scores:
+        return self.models.get(alone(own_name) if model == ALONE else model, {})
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -67,6 +92,14 @@ class Results(Record):
     best_round: int = 0
     sites: dict[Name, SiteResults] = Field(default_factory=dict)
     absent: dict[Name, str] = Field(default_factory=dict)  # From joining or from testing, with the reason.
+    warm_up: list[Name] = Field(default_factory=list)  # The sites that the model passed through, in order.
+    ensemble: list[Name] = Field(default_factory=list)
+    together: dict[str, Summary] = Field(default_factory=dict)  # By model, from the sum of the sites' tallies.
+    stages: dict[str, "Results"] = Field(default_factory=dict)  # Folds, and a generator's trials.
+
+    @property
+    def catalogue(self) -> Catalogue:
+        return catalogue_of(self.study)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -79,10 +112,13 @@ class Results(Record):
         return _values(self.overall(OWN))
 
     def is_scored_everywhere(self, model: str) -> bool:
-        return all(model in site.models for site in self.sites.values() if site.models)
+        return all(site.scores_of(model, name) for name, site in self.sites.items() if site.models.get(OWN))
 
     def overall(self, model: str) -> Scores:
-        return across_sites(site.models.get(model, {}) for site in self.sites.values())
+        """AUC and AP over all the sites are never a mean of the sites' own."""
+        if self.study.task in ("classification", "detection"):
+            return self.together[model].scores if model in self.together else {}
+        return self.catalogue.across_sites(site.scores_of(model, name) for name, site in self.sites.items())
 
 
 def _values(scores: Scores) -> dict[str, float]:

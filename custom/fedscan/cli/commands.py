@@ -16,6 +16,8 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 StudyArgument = Annotated[Path, typer.Argument(help="A study file, or the name of a shipped study.")]
 ModelArgument = Annotated[Path, typer.Argument(help="A model folder, or a run.")]
 DataArgument = Annotated[Path, typer.Argument(help="A dataset's folder, or a manifest.")]
+Inputs = Annotated[list[Path], typer.Argument(help="Images, folders or manifests.")]
+RequestArgument = Annotated[Path, typer.Argument(help="A request.json, or its folder.")]
 Sites = Annotated[list[str] | None, typer.Option("--site", metavar="NAME=DATA", help="A simulated site. Repeat it.")]
 Settings = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Changes a study key. Repeat it.")
@@ -44,6 +46,32 @@ def demo(out: Annotated[Path | None, typer.Option(help="A new folder. By default
     with display.training() as on_progress:
         results = api.demo(out, on_progress=on_progress)
     display.outcome(results, out)
+
+
+@app.command()
+def new(
+    study: Annotated[
+        Path | None, typer.Argument(help="The file to write. Without it, lists the shipped studies.")
+    ] = None,
+    like: Annotated[str, typer.Option(help="The shipped study to copy.")] = "breast-ultrasound-segmentation",
+) -> None:
+    """Starts a study of your own from a shipped one."""
+    from fedscan import api
+
+    if study is None:
+        print("\n".join(f"{name:34}{description}" for name, description in api.shipped_studies().items()))
+        print("Copy one with: fedscan new my-study.yaml --like NAME")
+        return
+    written = shlex.quote(str(api.new(study, like=like)))
+    print(f"Wrote {written}. Edit it, then run: fedscan simulate {written} --site NAME=DATA --out RUN")
+
+
+@app.command()
+def schema() -> None:
+    """Prints the JSON schema of study files, for editors."""
+    from fedscan import api
+
+    print(api.schema(), end="")
 
 
 @app.command()
@@ -194,22 +222,87 @@ def evaluate(
 @app.command()
 def predict(
     model: ModelArgument,
-    inputs: Annotated[list[Path], typer.Argument(help="Images, folders or manifests.")],
+    inputs: Inputs,
     out: Annotated[Path, typer.Option(help="A folder for the results.")],
     box: Annotated[str | None, typer.Option(metavar="X0,Y0,X1,Y1", help="The lesion, for a model of regions.")] = None,
     boxes: Annotated[Path | None, typer.Option(help="A table of boxes: image, x0, y0, x1, y1.")] = None,
     gmm: Annotated[bool, typer.Option("--gmm", help="Thresholds by a Gaussian mixture, and draws saliency.")] = False,
 ) -> None:
-    """Writes a mask and an overlay for each image, and a SEG and a structured report for DICOM."""
+    """Writes each image's mask, class or boxes, with a picture of it."""
     from fedscan import api
     from fedscan.cli import display
 
     with display.counting("Predicting") as on_progress:
         prediction = api.predict(model, inputs, out, box=box, boxes=boxes, gmm=gmm, on_progress=on_progress)
-    found = sum(item.lesion_pixels > 0 for item in prediction.marked)
-    print(f"Wrote {len(prediction.marked)} masks to {out}. Images with something marked: {found}.")
+    print(f"Answered {len(prediction.images)} images, as listed in {prediction.table}. {prediction.summary}")
     if prediction.findings:
         raise DataError("\n".join(["Some results could not be written.", *map(str, prediction.findings)]))
+
+
+@app.command()
+def generate(
+    model: ModelArgument,
+    site: Annotated[str, typer.Option(help="The site whose images the samples resemble.")],
+    count: Annotated[int, typer.Option(help="How many.")],
+    out: Annotated[Path, typer.Option(help="A new folder for the samples.")],
+    label: Annotated[str | None, typer.Option(help="One class. By default, the site's own mix.")] = None,
+    seed: Annotated[int, typer.Option(help="Another seed draws other samples.")] = 0,
+) -> None:
+    """Draws synthetic images with a shared generator."""
+    from fedscan import api
+    from fedscan.cli import display
+
+    with display.counting("Drawing") as on_progress:
+        files = api.generate(model, out, site=site, count=count, label=label, seed=seed, on_progress=on_progress)
+    print(f"Wrote {len(files)} synthetic images to {out}.")
+
+
+@app.command()
+def request(
+    study: Annotated[Path, typer.Argument(help="The model's study, or its model.json.")],
+    inputs: Inputs,
+    out: Annotated[Path, typer.Option(help="A new folder for the request and its key.")],
+    settings: Settings = None,
+) -> None:
+    """Encrypts images' features, so that a site can classify them unseen."""
+    from fedscan import api
+
+    print(f"Send {api.request(study, inputs, out, settings=settings or [])}. Keep secret-key.json, beside it, private.")
+
+
+@app.command()
+def export_request(
+    request: RequestArgument,
+    site: Annotated[str, typer.Option(help="The site that answers.")],
+    model: Annotated[str, typer.Option(help="The name that its site file gives the model.")],
+    out: Annotated[Path, typer.Option(help="A new folder for the job.")],
+) -> None:
+    """Writes an NVFlare job that takes a request to a site, and brings its answer back."""
+    from fedscan import api
+
+    print(f"Wrote the job to {api.export_request(request, out, site=site, model=model)}. It holds no secret key.")
+
+
+@app.command()
+def answer(
+    model: ModelArgument, request: RequestArgument, out: Annotated[Path, typer.Option(help="A new file.")]
+) -> None:
+    """Answers an encrypted request, without being able to read it."""
+    from fedscan import api
+
+    print(f"Send back {api.answer(model, request, out)}.")
+
+
+@app.command()
+def read_answer(
+    key: Annotated[Path, typer.Argument(help="The folder that 'fedscan request' wrote.")],
+    answer: Annotated[Path, typer.Argument(help="The site's answer, or the downloaded job.")],
+    out: Annotated[Path, typer.Option(help="A folder for predictions.csv.")],
+) -> None:
+    """Opens the answer to an encrypted request."""
+    from fedscan import api
+
+    print(f"Wrote {api.read_answer(key, answer, out)}.")
 
 
 @app.command()

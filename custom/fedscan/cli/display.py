@@ -14,9 +14,10 @@ from fedscan.api.checking import Check
 from fedscan.api.using import Evaluation
 from fedscan.artifacts.results import OWN, Results
 from fedscan.data.case import SPLITS, Finding
-from fedscan.metrics.catalogue import METRICS, across_sites
+from fedscan.metrics.catalogue import Catalogue
 from fedscan.metrics.estimates import Estimate, Scores
-from fedscan.report.verdict import headline
+from fedscan.report.folds import fold_rows
+from fedscan.report.verdict import headline, warnings
 
 # Without markup, a file named [red] is just a file.
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -41,7 +42,10 @@ def training() -> Iterator[Callable[[Results], None]]:
     said: set[str] = set()
 
     def on_progress(results: Results) -> None:
-        advance(len(results.rounds), results.study.rounds, "Testing" if results.best_round else "Training")
+        name, stage = list({"": results, **results.stages}.items())[-1]
+        advance(
+            len(stage.rounds), stage.study.rounds, f"{'Testing' if stage.best_round else 'Training'} {name}".strip()
+        )
         for line in _news(results):
             if line not in said:
                 said.add(line)
@@ -60,15 +64,22 @@ def outcome(results: Results, run: Path) -> None:
         console.print(f"Report: {run / 'report.html'}")
         return
     columns = {"All sites": results.overall(OWN)} | {name: s.models.get(OWN, {}) for name, s in results.sites.items()}
-    deciding = [name for name in columns["All sites"] if METRICS[name].merit]
-    table = _table(f"Test, round {results.best_round}", *(f"{METRICS[name].title} (95% interval)" for name in deciding))
+    catalogue = results.catalogue
+    deciding = [name for name in catalogue.headlines if name in columns["All sites"]]
+    table = _table(f"Test, round {results.best_round}", *(catalogue[name].title for name in deciding))
     for title, scores in columns.items():
         table.add_row(title, *(_figure(scores.get(name)) for name in deciding))
     console.print(table)
-    if results.study.segmentation.roi_margin is not None:
+    if results.study.uses_true_regions:
         console.print(_REGION_WARNING)
-    if results.study.baselines:
+    if results.study.baselines or results.study.task == "generation":
         console.print(headline(results))
+    for warning in warnings(results):
+        console.print(warning)
+    for row in (
+        row for row in fold_rows(results) if row.model == OWN and row.site is None and row.spread.deviation is not None
+    ):
+        console.print(f"Over {row.spread.folds} folds: {row.title} {row.spread.mean:.3f} ± {row.spread.deviation:.3f}")
     console.print(f"Model:  {run / 'model'}\nReport: {run / 'report.html'}")
 
 
@@ -89,8 +100,8 @@ def dataset(checked: Check) -> None:
 
 def evaluation(result: Evaluation, split: str | None) -> None:
     table = _table("Score", "Value (95% interval)", "Images")
-    for name in (name for name in METRICS if name in result.scores):
-        table.add_row(METRICS[name].title, _figure(result.scores[name]), str(result.scores[name].cases))
+    for name in (name for name in result.catalogue if name in result.scores):
+        table.add_row(result.catalogue[name].title, _figure(result.scores[name]), str(result.scores[name].cases))
     console.print(table)
     if result.in_true_regions:
         console.print(_REGION_WARNING)
@@ -120,20 +131,24 @@ def _news(results: Results) -> Iterator[str]:
         left_out = "".join(f"; {count} left out ({cause})" for cause, count in site.data.left_out.items())
         yield f"{name}: {cases}{left_out}{left_out and f', named in sites/{name}/findings.csv'}"
     yield from (f"{name} is not taking part: {reason}" for name, reason in results.absent.items())
+    yield from _rounds(results)
+    for name, stage in results.stages.items():
+        yield from (f"{name}: {line}" for line in _rounds(stage))
+
+
+def _rounds(results: Results) -> Iterator[str]:
     for entry in results.rounds:
         yield from (f"Round {entry.round} went without {site}: {reason}" for site, reason in entry.absent.items())
         if entry.validation:
-            scores = _deciding(across_sites(entry.validation.values()))
-            yield f"Round {entry.round}/{results.study.rounds} took {entry.seconds:.1f} s. Validation: {scores}"
+            scores = _deciding(results.catalogue, results.catalogue.across_sites(entry.validation.values()))
+            yield f"Round {entry.round}/{results.study.rounds} took {entry.seconds:.1f} s.{scores}"
     if results.best_round:
         yield f"Testing round {results.best_round}{', then training the baselines' * results.study.baselines}."
 
 
-def _deciding(scores: Scores) -> str:
-    return (
-        ", ".join(f"{METRICS[name].title} {e.value:.3f}" for name, e in scores.items() if METRICS[name].merit)
-        or "no cases"
-    )
+def _deciding(catalogue: Catalogue, scores: Scores) -> str:
+    figures = [f"{catalogue[name].title} {e.value:.3f}" for name, e in scores.items() if catalogue[name].merit]
+    return f" Validation: {'; '.join(figures)}" if figures else ""
 
 
 def _figure(estimate: Estimate | None) -> str:

@@ -60,6 +60,11 @@ class _TextLoader(yaml.BaseLoader):
         return super().construct_mapping(node, deep)
 
 
+def is_edge(name: str) -> bool:
+    """Such a participant only adds. It is never given data or a key."""
+    return bool(re.fullmatch(r"edge-\d+", name))
+
+
 def tidy_key(key: object) -> str:
     return re.sub(r"[ -]", "_", str(key).strip().lower())
 

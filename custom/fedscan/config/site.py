@@ -8,7 +8,8 @@ from typing import Annotated, Any, Self
 from pydantic import Field, field_validator, model_validator
 
 from fedscan.config.document import NAME_PATTERN, Name, Section, read_document, validated
-from fedscan.config.study import MAX_SITES, Label, Study
+from fedscan.config.sections import Label
+from fedscan.config.study import MAX_SITES, Study
 from fedscan.errors import RunError, StudyError
 
 SITE_FILE = "fedscan.yaml"
@@ -31,6 +32,8 @@ class Policy(Section):
     min_cases: int = Field(5, ge=1)
     share_own_model: bool = False
     release_model: bool = False
+    max_epsilon: float | None = Field(None, gt=0)
+    max_delta: float = Field(1e-5, gt=0)
     approved_studies: tuple[str, ...] | None = None
     removed_sites: tuple[Name, ...] = ()
 
@@ -53,18 +56,32 @@ class Policy(Section):
             raise RunError("its policy requires encryption. Set 'encryption: true' in the study.")
         if study.release_model and not self.release_model:
             raise RunError("its policy does not release the model. Set 'release_model: false' in the study.")
+        privacy = study.privacy
+        if self.max_epsilon and not (
+            privacy and privacy.epsilon <= self.max_epsilon and privacy.delta <= self.max_delta
+        ):
+            raise RunError(
+                "its policy requires differential privacy. "
+                f"Set 'privacy: {{epsilon: {self.max_epsilon:g}, delta: {self.max_delta:g}}}' in the study, or less."
+            )
+
+    def admit_showing_own_model(self) -> None:
+        if not self.share_own_model:
+            raise RunError("this study shows its own model to other sites, and its policy does not (share_own_model).")
 
     def admit_sums_of(self, sites: int) -> None:
         if sites < self.min_sites:
             raise RunError(
                 f"its policy wants {self.min_sites} sites in every sum (min_sites), and this run allows {sites}. "
-                "Add sites, or raise the study's quorum."
+                "Add sites, raise the study's quorum, or use fewer edges."
             )
 
 
 class SiteFile(Section):
     datasets: dict[Name, Dataset] = Field(default_factory=dict)
+    models: dict[Name, Path] = Field(default_factory=dict)  # Those that answer encrypted requests.
     policy: Policy = Policy()
+    gpus: tuple[Annotated[int, Field(ge=0)], ...] | None = None  # By default the first, if there is one.
     threads: int | None = Field(None, ge=1, le=1024)  # By default, one for each core.
 
     def offer(self, name: str) -> Dataset:
@@ -75,15 +92,15 @@ class SiteFile(Section):
 
 
 def load_site_file(path: Path) -> SiteFile:
-    """Dataset paths in the result are absolute. In the file they may be relative to it."""
+    """Paths in the result are absolute. In the file they may be relative to it."""
+
+    def located(typed: Path) -> Path:
+        return path.absolute().parent / Path(str(typed).replace("\\", "/")).expanduser()
+
     site = validated(SiteFile, read_document(path), path)
-    datasets = {
-        name: dataset.model_copy(
-            update={"path": path.absolute().parent / Path(str(dataset.path).replace("\\", "/")).expanduser()}
-        )
-        for name, dataset in site.datasets.items()
-    }
-    return site.model_copy(update={"datasets": datasets})
+    datasets = {name: item.model_copy(update={"path": located(item.path)}) for name, item in site.datasets.items()}
+    models = {name: located(folder) for name, folder in site.models.items()}
+    return site.model_copy(update={"datasets": datasets, "models": models})
 
 
 def refuse_bad_site_names(names: Sequence[str]) -> None:

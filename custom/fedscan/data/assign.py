@@ -4,17 +4,19 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from fedscan.config.study import SplitShares
+from fedscan.config.sections import SplitShares
 from fedscan.data.case import SPLITS, Finding, Split
 from fedscan.data.examine import Examined, about
 from fedscan.data.groups import Links
-from fedscan.data.split import Group, split_groups
+from fedscan.data.split import Group, split_by_fold, split_groups
 from fedscan.data.split_memory import SplitMemory
 
 
 def assign_splits(
     items: Sequence[Examined], links: Links, shares: SplitShares, memory: SplitMemory
 ) -> tuple[list[Examined], list[Finding]]:
+    if shares.fold:
+        return _assign_fold(items, links, shares), []
     groups, findings = _without_bridges(items, links, memory)
     # A supplied split that lacks a part, as a published train and test do, gives up some training cases for it.
     supplied = {item.case.split for item in items}
@@ -48,11 +50,24 @@ def summarise_group(members: Sequence[Examined]) -> Group:
     return Group(fingerprint=min(item.fingerprint for item in members), labels=labels)
 
 
+def _assign_fold(items: Sequence[Examined], links: Links, shares: SplitShares) -> list[Examined]:
+    """Cross-validation tests every group once, whatever split was supplied or remembered."""
+    assert shares.fold
+    groups = links.groups(range(len(items)))
+    summaries = [summarise_group([items[index] for index in members]) for members in groups]
+    assigned = {
+        index: replace(items[index], case=replace(items[index].case, group=f"g{number}", split=split))
+        for number, (members, split) in enumerate(zip(groups, split_by_fold(summaries, shares), strict=True), start=1)
+        for index in members
+    }
+    return [assigned[index] for index in sorted(assigned)]
+
+
 def _without_bridges(
     items: Sequence[Examined], links: Links, memory: SplitMemory
 ) -> tuple[list[list[int]], list[Finding]]:
     """Leaves out whatever would tie cases of different remembered splits together, since none of those may move."""
-    remembered = [None if item.case.split else memory.of_image(item) or memory.of_patient(item) for item in items]
+    remembered = [None if item.case.split else memory.of_image_or_patient(item) for item in items]
     groups, findings = links.groups(range(len(items))), []
     for only_new in (True, False):  # If old cases are themselves tied, as by a corrected id, the later split gives way.
         dropped = set()
@@ -75,7 +90,7 @@ def _open_splits(members: Sequence[Examined], memory: SplitMemory, lacking: set[
     allowed = [
         split for split in SPLITS if not supplied or split == supplied or (supplied == "train" and split in lacking)
     ]
-    remembered = _earliest(memory.of_image(item) or memory.of_patient(item) for item in members)
+    remembered = _earliest(memory.of_image_or_patient(item) for item in members)
     return [remembered] if remembered and remembered in allowed else allowed
 
 

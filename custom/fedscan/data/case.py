@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
 
+from fedscan.config.study import NORMAL
 from fedscan.errors import DataError
 
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = get_args(Split)
-NORMAL, BENIGN, MALIGNANT = "normal", "benign", "malignant"
+BENIGN, MALIGNANT = "benign", "malignant"
 LESION_LABELS = (BENIGN, MALIGNANT)
+
+SYNTHETIC_NOTICE = "SYNTHETIC.txt"  # In a folder of images that a program drew.
 
 Window = tuple[float, float]  # The values shown as black and as white.
 
@@ -38,6 +41,7 @@ class Case:
     regions: tuple[Region, ...] = ()
     label: str = ""
     subtype: str = ""  # A finer label, which a study can ask for by name.
+    stratum: str = ""  # Such as a magnification. A study can ask for scores by it.
     patient: str = ""
     group: str = ""  # One patient and any near-duplicates. Nothing ever separates a group.
     split: Split | None = None

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from fedscan.config.study import SplitShares
+from fedscan.config.sections import SplitShares
 from fedscan.data.assign import summarise_group
 from fedscan.data.case import SPLITS, Case
 from fedscan.data.split import deal_groups, split_groups

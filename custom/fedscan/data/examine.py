@@ -15,11 +15,13 @@ from fedscan.data.cache import Cache, Key
 from fedscan.data.case import LESION_LABELS, NORMAL, Case, Finding, UnusableFile
 from fedscan.data.duplicates import thumbnail
 from fedscan.data.formats.source import Source
-from fedscan.data.images import as_finding, open_image, read_mask, read_picture, to_8_bits
+from fedscan.data.images import as_finding, frames_of, open_image, read_mask, read_picture, to_8_bits
 from fedscan.data.regions import Mask, Pixels
 from fedscan.errors import DataError
 
 HISTOGRAM_BINS = 16
+
+Sample = dict[str, NDArray[Any]]  # What training keeps of a case.
 
 
 class Preparer(Protocol):
@@ -27,7 +29,7 @@ class Preparer(Protocol):
     def recipe(self) -> str:
         """Equal for preparers that give equal samples."""
 
-    def prepare(self, case: Case, image: Pixels, mask: Mask) -> NDArray[Any]: ...
+    def prepare(self, case: Case, image: Pixels, mask: Mask) -> Sample: ...
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -53,8 +55,7 @@ def examine(cases: Sequence[Case], cache: Cache, preparer: Preparer | None) -> l
             source = open_image(case.image)
         except UnusableFile as error:
             return [error.finding]
-        frames = range(source.frames) if case.frame is None and source.frames > 1 else [case.frame]
-        return [examine_frame(replace(case, frame=frame), source, key.part(frame)) for frame in frames]
+        return [examine_frame(one, source, key.part(one.frame)) for one in frames_of(case, source)]
 
     def examine_frame(case: Case, source: Source, key: Key) -> Examined | Finding:
         try:
@@ -84,7 +85,7 @@ def examine(cases: Sequence[Case], cache: Cache, preparer: Preparer | None) -> l
     ]
 
 
-def load_sample(item: Examined, cache: Cache) -> NDArray[Any]:
+def load_sample(item: Examined, cache: Cache) -> Sample:
     assert isinstance(item.sample, Key)
     if (sample := cache.get(item.sample)) is None:
         raise DataError(f"{item.case.image}: changed, or left the cache, during the run. Resume the run.")

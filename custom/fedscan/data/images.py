@@ -5,6 +5,7 @@ import textwrap
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -59,6 +60,12 @@ def open_image(path: Path) -> Source:
         return _open(path, status.st_size, status.st_ctime_ns)
 
 
+def frames_of(case: Case, source: Source) -> list[Case]:
+    """A case that names no frame of a volume or a clip stands for them all."""
+    is_whole = case.frame is None and source.frames > 1
+    return [replace(case, frame=frame) for frame in range(source.frames)] if is_whole else [case]
+
+
 def read_picture(case: Case, *, colour: bool = False) -> Picture:
     source = open_image(case.image)
     with as_finding(case.image):
@@ -78,9 +85,10 @@ def read_shape(path: Path) -> tuple[int, int]:
         return 1, 1
 
 
-def read_image(case: Case) -> Pixels:
-    """Grey values at the file's full depth, or in Hounsfield units or SUV, within the window."""
-    return np.ascontiguousarray(read_picture(case).values, np.float32)
+def read_image(case: Case, *, colour: bool = False) -> Pixels:
+    """Values at the file's full depth, or in Hounsfield units or SUV, within the window."""
+    values = np.ascontiguousarray(read_picture(case, colour=colour).values, np.float32)
+    return np.dstack([values] * 3) if colour and values.ndim == 2 else values
 
 
 def read_mask(case: Case, shape: tuple[int, ...]) -> Mask:

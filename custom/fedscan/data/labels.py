@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from fedscan.config.site import Dataset
-from fedscan.config.study import IGNORE, Study
+from fedscan.config.study import IGNORE, NORMAL, Study
 from fedscan.data.case import Case, Finding, gravest
 from fedscan.errors import DataError, suggest
 
@@ -24,7 +24,8 @@ def relabelled(case: Case, dataset: Dataset, study: Study) -> Case | Finding:
         label = gravest(region.label for region in regions)  # It was the regions' label, so it follows theirs.
     if label == IGNORE or (case.regions and not regions and not case.masks):
         return Finding(file=case.image, cause="has a label that is mapped to ignore", fix="Nothing needs doing.")
-    if study.labels and label and label not in study.labels:
+    is_background = label == NORMAL and study.task == "detection"
+    if study.labels and label and label not in study.labels and not is_background:
         raise DataError(
             f"{case.image}: its label '{label}' is not one of the study's. {suggest(label, study.labels)} "
             f"Under label_map, in the study or the site file, map it to one of them or to '{IGNORE}'."

@@ -15,9 +15,11 @@ REGIONS = TypeAdapter(tuple[Region, ...], config={"allow_inf_nan": False})
 
 
 def write_manifest(path: Path, cases: Sequence[Case]) -> None:
-    """The columns frame, subtype and regions appear only where a case has them."""
+    """The columns frame, subtype, stratum and regions appear only where a case has them."""
     rows = [_row(case) for case in cases]
-    extras = [name for name in ("frame", "subtype", "regions") if any(row[name] not in (None, "") for row in rows)]
+    extras = [
+        name for name in ("frame", "subtype", "stratum", "regions") if any(row[name] not in (None, "") for row in rows)
+    ]
     write_table(path, [*COLUMNS, *extras], ([row[name] for name in (*COLUMNS, *extras)] for row in rows))
 
 
@@ -36,6 +38,9 @@ def write_findings(path: Path, findings: Iterable[Finding]) -> None:
 
 
 def _row(case: Case) -> dict[str, object]:
-    plain = {name: getattr(case, name) for name in ("image", "label", "patient", "group", "split", "frame", "subtype")}
+    plain = {
+        name: getattr(case, name)
+        for name in ("image", "label", "patient", "group", "split", "frame", "subtype", "stratum")
+    }
     regions = REGIONS.dump_json(case.regions).decode() if case.regions else ""
     return plain | {"mask": MASK_SEPARATOR.join(map(str, case.masks)), "regions": regions}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fedscan.data.images import stem_of
 
-_ENDING = re.compile(r"_(frame\d{4,}|mask|overlay|saliency|seg|sr)$")  # What an output adds to its stem.
+_ENDING = re.compile(r"_(frame\d{4,}|mask|overlay|saliency|gradcam|boxes|seg|sr)$")  # What an output adds to its stem.
 
 
 def output_stems(images: Iterable[Path]) -> dict[Path, str]:

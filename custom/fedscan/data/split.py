@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fedscan.config.study import SplitShares
+from fedscan.config.sections import SplitShares
 from fedscan.data.case import SPLITS, Split
 
 
@@ -20,11 +20,19 @@ class Group:
 
 def split_groups(groups: Sequence[Group], open_to: Sequence[Sequence[Split]], wanted: SplitShares) -> list[Split]:
     """`open_to` holds the splits that each group may go to."""
-    shares = dict.fromkeys(
-        _labels(groups), np.array([1 - wanted.validation - wanted.test, wanted.validation, wanted.test])
-    )
+    test = 1 / wanted.fold[1] if wanted.fold else wanted.test
+    shares = dict.fromkeys(_labels(groups), np.array([1 - wanted.validation - test, wanted.validation, test]))
     allowed = np.array([[split in splits for split in SPLITS] for splits in open_to])
     return [SPLITS[part] for part in _share_out(groups, shares, allowed, wanted.seed, at_least=1)]
+
+
+def split_by_fold(groups: Sequence[Group], wanted: SplitShares) -> list[Split]:
+    """The fold is the test set, unless it holds a site's only patient. The rest is for training and validation."""
+    assert wanted.fold
+    number, folds = wanted.fold
+    dealt = deal_groups(groups, sites=folds, skew=0, seed=wanted.seed, at_least=1)
+    is_tested = [fold + 1 == number and len(groups) > 1 for fold in dealt]
+    return split_groups(groups, [["test"] if tested else SPLITS[:2] for tested in is_tested], wanted)
 
 
 def deal_groups(groups: Sequence[Group], *, sites: int, skew: float, seed: int, at_least: int) -> list[int]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from fedscan.config.home import made_private, splits_folder
-from fedscan.config.study import SplitShares
+from fedscan.config.sections import SplitShares
 from fedscan.data.case import Split
 from fedscan.data.examine import Examined
 from fedscan.errors import DataError
@@ -31,8 +31,8 @@ class SplitMemory:
     def of_image(self, item: Examined) -> Split | None:
         return self._splits.get(item.fingerprint[:32])
 
-    def of_patient(self, item: Examined) -> Split | None:
-        return self._splits.get(_patient_key(item)) if item.case.patient else None
+    def of_image_or_patient(self, item: Examined) -> Split | None:
+        return self.of_image(item) or (self._splits.get(_patient_key(item)) if item.case.patient else None)
 
     def remember(self, items: Iterable[Examined]) -> None:
         splits = dict(self._splits)

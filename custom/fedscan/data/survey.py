@@ -3,16 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
-
-from numpy.typing import NDArray
+from typing import TypeVar
 
 from fedscan.config.site import Dataset
 from fedscan.config.study import Study
 from fedscan.data.assign import assign_splits
 from fedscan.data.cache import Cache
 from fedscan.data.case import SPLITS, Case, Finding, Split
-from fedscan.data.examine import Examined, Preparer, examine, load_sample
+from fedscan.data.examine import Examined, Preparer, Sample, examine, load_sample
 from fedscan.data.groups import Links
 from fedscan.data.labels import Exclusions, relabelled
 from fedscan.data.split_memory import SplitMemory
@@ -43,7 +41,7 @@ class Survey:
     def of_split(self, split: Split) -> list[Examined]:
         return [examined for examined in self.usable if examined.case.split == split]
 
-    def sample(self, item: Examined) -> NDArray[Any]:
+    def sample(self, item: Examined) -> Sample:
         """From the disk, so that memory does not grow with the data."""
         return load_sample(item, self.cache)
 

@@ -1,5 +1,6 @@
 """FedAvg on the server. Sites weight their own updates, so the server only adds, and it needs no key."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,11 +45,12 @@ class SumAggregator(Aggregator):
         self._totals = {}
 
     def add(self, site: str, shareable: Shareable) -> None:
-        """An update is checked whole before any of it is added."""
-        payload = Payload.of(shareable)
-        if not payload or payload.is_encrypted != self.encrypted:
-            raise RunError(f"it sent no {'encrypted' if self.encrypted else 'packed'} update where one was due.")
-        if site not in payload.layout.sites or any(site in total.sites for total in self._totals.values()):
+        self.add_sum([site], Payload.due_in(shareable, encrypted=self.encrypted))
+
+    def add_sum(self, sites: Sequence[str], payload: Payload) -> None:
+        """One site's update, or a sum of several. It is checked whole before any of it is added."""
+        already = {site for total in self._totals.values() for site in total.sites}
+        if not set(sites) <= set(payload.layout.sites) - already:
             raise RunError("it sent a second update, or one that it is not named in.")
         vectors: list[Any] = [EncryptedVector(data) if self.encrypted else _digits(data) for data in payload.vectors]
         if len(set(map(len, vectors))) > 1:
@@ -57,7 +59,7 @@ class SumAggregator(Aggregator):
         for index, vector in enumerate(vectors[: len(total.vectors)]):
             total.vectors[index] += vector
         total.vectors += [vector if self.encrypted else vector.copy() for vector in vectors[len(total.vectors) :]]
-        total.sites.append(site)
+        total.sites += sites
 
     def take(self) -> tuple[Payload, list[str]]:
         """The sum and the sites in it. The aggregator is then empty."""

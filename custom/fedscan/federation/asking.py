@@ -2,8 +2,9 @@
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from nvflare.apis.controller_spec import ClientTask, Task
 from nvflare.apis.fl_constant import ReturnCode
@@ -13,7 +14,7 @@ from nvflare.apis.shareable import Shareable
 from nvflare.apis.signal import Signal
 
 from fedscan.errors import FedscanError, RunError
-from fedscan.federation.messages import Order, Payload, Reply
+from fedscan.federation.messages import Order, Parcel, Payload, Reply
 from fedscan.federation.nvflare_internals import TaskBell, recognise_restarted_sites, reported_dead
 
 _START_UP_SECONDS = 45  # On top of the deadline, for a site's process to start.
@@ -31,6 +32,25 @@ class Answers:
         if len(self.replies) < quorum:
             reasons = "\n".join(f"Site {site}: {reason}" for site, reason in sorted(self.absent.items()))
             raise RunError(f"{step} needed {quorum} site{'s' * (quorum > 1)}, and could not have them.\n{reasons}")
+
+
+Load = Payload | Parcel | Mapping[str, Payload] | None  # A mapping gives each site its own.
+
+
+class Asker(Protocol):
+    def connected_sites(self) -> list[str]: ...
+
+    def ask(
+        self,
+        name: str,
+        order: Order,
+        sites: Sequence[str],
+        *,
+        quorum: int,
+        payload: Load = None,
+        receive: Callable[[str, Shareable], None] | None = None,
+        deadlines: int = 1,
+    ) -> Answers: ...
 
 
 class AskingController(Controller):
@@ -71,17 +91,18 @@ class AskingController(Controller):
         sites: Sequence[str],
         *,
         quorum: int,
-        payload: Payload | None = None,
+        payload: Load = None,
         receive: Callable[[str, Shareable], None] | None = None,
         deadlines: int = 1,
     ) -> Answers:
         """`receive` sees each good answer as it arrives, and may refuse it with a RunError."""
         answers, answered = Answers(), threading.Event()
-        size = payload.size if payload else 0
+        loads = {site: payload[site] if isinstance(payload, Mapping) else payload for site in sites}
+        sizes = {site: load.size if load else 0 for site, load in loads.items()}
 
         def on_sent(client_task: ClientTask, fl_ctx: FLContext) -> None:
             answers.fetched.add(client_task.client.name)
-            answers.bytes_down += size
+            answers.bytes_down += sizes[client_task.client.name]
 
         def on_result(client_task: ClientTask, fl_ctx: FLContext) -> None:
             site, result = client_task.client.name, client_task.result
@@ -97,19 +118,21 @@ class AskingController(Controller):
                 answers.absent[site] = str(error)
             answered.set()
 
-        task = Task(
-            name, order.attach(payload and payload.attach()), after_task_sent_cb=on_sent, result_received_cb=on_result
-        )
-        self.broadcast(task, self._fl_ctx, list(sites), min_responses=0)
+        tasks = []
+        for load in {id(load): load for load in loads.values()}.values():
+            message = order.attach(load.attach() if load else None)
+            tasks.append(task := Task(name, message, after_task_sent_cb=on_sent, result_received_cb=on_result))
+            self.broadcast(task, self._fl_ctx, [site for site in sites if loads[site] is load], min_responses=0)
         self._bell.ring()
         seconds = self.deadline_seconds * deadlines + (_START_UP_SECONDS if name == "join" else 0)
         closing_time = time.monotonic() + seconds
         while self._is_worth_waiting(sites, answers, quorum) and time.monotonic() < closing_time:
             answered.wait(_WATCH_SECONDS)
             answered.clear()
-        with task.cb_lock:  # Lets an update that is being added finish, and shuts out later ones.
-            self.cancel_task(task)
-            task.data = None  # A task lies in a reference cycle, which would keep each round's sum for long.
+        for task in tasks:
+            with task.cb_lock:  # Lets an update that is being added finish, and shuts out later ones.
+                self.cancel_task(task)
+                task.data = None  # A task lies in a reference cycle, which would keep each round's sum for long.
         if self._abort_signal.triggered:
             raise RunError("The job was aborted.")
         silent = set(sites) - set(answers.replies) - set(answers.absent)

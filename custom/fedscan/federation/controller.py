@@ -1,50 +1,59 @@
-"""Leads a study from the server: join, agree on a key, train, choose a round, test, and compare."""
-
-import time
+"""Runs a study's stages from the server, in order, and publishes their results."""
 
 import filelock
 from nvflare.apis.fl_context import FLContext
 from nvflare.apis.shareable import Shareable
 
-from fedscan.algorithms.fixed_point import weight_unit
-from fedscan.artifacts.model import ModelCard, save_model
-from fedscan.artifacts.results import POOLED, RESULTS_FILE, Results, Round, SiteResults, alone
+from fedscan.artifacts.model import OWN_MODEL, ModelCard, save_model
+from fedscan.artifacts.record import Record
+from fedscan.artifacts.results import GENERATED, GLOBAL, OWN, RESULTS_FILE, Results
+from fedscan.config.document import is_edge
+from fedscan.config.stages import Stage, stages_of
+from fedscan.config.study import Study
 from fedscan.errors import FedscanError, RunError
 from fedscan.federation.aggregator import SumAggregator
-from fedscan.federation.asking import Answers, AskingController
-from fedscan.federation.history import History
-from fedscan.federation.keys import agree_on_key
-from fedscan.federation.messages import Order, Payload, dxo_of
+from fedscan.federation.asking import Asker, AskingController
+from fedscan.federation.leader import Leader
+from fedscan.federation.messages import Order, dxo_of
 from fedscan.federation.place import Place
 from fedscan.report.tensorboard import CurveLog
+
+_TRIAL_SCORES = {"classification": ("auc", "accuracy", "f1"), "segmentation": ("dice",)}
+
+
+class _Finished(Record):
+    """A stage that a resumed run need not run again."""
+
+    whole_study: Study
+    results: Results
 
 
 class StudyController(AskingController):
     def lead(self, fl_ctx: FLContext) -> None:
-        self._place = place = Place.of(fl_ctx)
+        place = Place.of(fl_ctx)
         try:
-            self._study = study = place.job.study
+            study = place.job.study
         except FedscanError as error:
             raise RunError(f"The server refuses: {error}") from None
-        self._results = Results(
-            run=place.run,
-            study=study,
-            simulated=place.is_simulated,
-            synthetic=place.job.is_synthetic,
-            preflight=place.job.preflight,
-        )
-        self._aggregator: SumAggregator = self._engine.get_component("aggregator")
-        self._history = History(place.state)
-        self._curves = CurveLog(place.results / "tensorboard")
         self.deadline_seconds = study.deadline_seconds
-        self.dead_sites_return = not place.is_simulated or study.quorum is not None
+        self.dead_sites_return = not place.is_simulated or study.can_lose_a_site
+        Conductor(self, place, self._engine.get_component("aggregator")).run()
+
+
+class Conductor:
+    def __init__(self, asker: Asker, place: Place, aggregator: SumAggregator) -> None:
+        self._asker, self._place, self._aggregator, self._study = asker, place, aggregator, place.job.study
+        self._main = Leader(asker, place, aggregator, self._publish)
+        self._results = self._main.results
+        self._curves = CurveLog(place.results / "tensorboard")
+
+    def run(self) -> None:
         try:
-            with filelock.FileLock(place.state / "lock", timeout=0):
+            with filelock.FileLock(self._place.state / "lock", timeout=0):
                 self._join()
-                if not place.job.preflight:
-                    self._train()
-                    self._test()
-                    self._compare()
+                if not self._results.preflight:
+                    for stage in stages_of(self._study).values():
+                        self._run_stage(stage)
                     self._close()
                 self._results.status = "finished"
                 self._publish()
@@ -54,130 +63,69 @@ class StudyController(AskingController):
             self._fail(error)
 
     def _join(self) -> None:
-        results, study = self._results, self._study
-        if earlier := self._history.latest():
-            results.rounds = earlier.rounds
-            results.sites = {name: SiteResults(data=site.data) for name, site in earlier.sites.items()}
-            study.refuse_changes_from(earlier.study)
-        simulation, connected = self._place.job.simulation, self.connected_sites()
-        invited = sorted(results.sites or (simulation.sites if simulation else study.sites) or connected)
+        simulation, hospitals = self._place.job.simulation, [s for s in self._asker.connected_sites() if not is_edge(s)]
+        invited = list(simulation.sites if simulation else self._study.sites) or hospitals
         # A pre-flight reports who is not ready, and does not fail on them.
-        self._quorum = 1 if results.preflight else study.quorum or len(invited)
-        self._present = [site for site in invited if site in connected]
-        unconnected = Answers(absent={site: "it is not connected." for site in invited if site not in connected})
-        if len(self._present) < self._quorum:
-            unconnected.require(self._quorum, "Joining")
+        self._main.join(invited, (lambda _: 1) if self._results.preflight else self._study.quorum_of)
 
-        joined = self._ask("join", Order(sites=invited))
-        absent = unconnected.absent | joined.absent
-        if study.encryption and not results.preflight:
-            absent |= agree_on_key(self, list(joined.replies), self._quorum)
-        replies = {site: reply for site, reply in joined.replies.items() if site not in absent and reply.census}
-        self._present, results.absent = list(replies), absent
-        self._sharing = [site for site, reply in replies.items() if reply.shares_own_model]
-        results.sites |= {site: SiteResults(data=reply.census) for site, reply in replies.items() if reply.census}
-        results.rounds = self._history.rewind({site: reply.held_rounds for site, reply in replies.items()})
-        self._publish()
-
-    def _train(self) -> None:
-        results = self._results
-        total = self._history.total(len(results.rounds)) if results.rounds else None
-        for number in range(len(results.rounds) + 1, self._study.rounds + 1):
-            started = time.monotonic()
-            answers, total, bytes_up = self._gather("train", number, total)
-            self._record_validation(answers)
-            entry = Round(
-                round=number,
-                sites=list(answers.replies),
-                absent={site: why for site, why in (results.absent | answers.absent).items() if site in results.sites},
-                seconds=time.monotonic() - started,
-                bytes_up=bytes_up,
-                bytes_down=total.size * len(answers.replies),  # Until the next task shows who really fetched it.
-                loss={site: reply.loss for site, reply in answers.replies.items() if reply.loss is not None},
-            )
-            results.rounds.append(entry)
-            self._history.save(results, total)
-            entry.seconds = time.monotonic() - started
-            self._publish()
-        assert total is not None
-        answers = self._ask("validate", self._order(self._study.rounds + 1), total)
-        self._record_validation(answers)
-        results.best_round = self._history.best(results.rounds)
-        self._publish()
-
-    def _test(self) -> None:
-        best = self._results.best_round
-        total = self._history.total(best)
-        if self._study.strategy == "fedbn":
-            _, total, _ = self._gather("average_norms", best, total)
-        answers = self._ask("test", self._order(best), total, deadlines=1 + self._study.fine_tune_epochs)
-        self._results.absent |= answers.absent
-        self._present = list(answers.replies)
-        self._record_scores(answers)
-
-    def _compare(self) -> None:
-        """Each site trains alone. Those that allow it pass their models round, under the run's key."""
-        if not self._study.baselines:
+    def _run_stage(self, stage: Stage) -> None:
+        place = self._place.at(stage.name)
+        note, has_others = place.state / "finished.json", len(stages_of(self._study)) > 1
+        if has_others and note.exists() and (finished := _Finished.read(note)).whole_study == self._study:
+            results = finished.results
+        elif results := self._lead(stage, place):
+            if has_others:
+                _Finished(whole_study=self._study, results=results.model_copy(update={"stages": {}})).write(note)
+        else:
             return
-        sizes = {site: self._results.sites[site].data.cases["train"] for site in self._present}
-        pooler = min(sizes, key=sizes.__getitem__) if self._place.job.simulation and len(sizes) > 1 else ""
-        trained = self._ask("train_alone", Order(chosen=pooler), deadlines=self._study.rounds * (len(sizes) + 1))
-        self._record_scores(trained)
-        holders = {alone(site): site for site in self._sharing if site in trained.replies}
-        for model, holder in (holders | ({POOLED: pooler} if pooler in trained.replies else {})).items():
-            if others := [site for site in self._present if site != holder]:
-                self.ask("share", Order(model=model), [holder], quorum=1, receive=self._aggregator.add)
-                shared, _ = self._aggregator.take()
-                self._record_scores(
-                    self.ask("score", Order(model=model), others, quorum=self._quorum - 1, payload=shared)
-                )
+        if stage.name:
+            results.status = "finished"
+            self._results.stages[stage.name] = results
+        else:
+            self._results = results
+        if stage.trial:
+            self._credit_trial(stage, results)
+        self._publish()
+
+    def _lead(self, stage: Stage, place: Place) -> Results | None:
+        if not stage.name:
+            self._main.lead()
+            return self._main.results
+        sites = self._results.sites
+        invited = [site for site in self._main.present if not stage.trial or stage.trial in sites[site].data.can_learn]
+        if not invited:
+            return None
+        leader = Leader(self._asker, place, self._aggregator, self._publish)
+        self._results.stages[stage.name] = leader.results
+        may_miss = len(self._main.present) - self._main.quorum
+        leader.join(invited, lambda count: max(1, count - may_miss))
+        leader.lead()
+        if stage.fold:
+            leader.history.clear()
+        return leader.results
+
+    def _credit_trial(self, stage: Stage, trial: Results) -> None:
+        """A generator's scores include those of what was trained with it."""
+        whole = self._results.stages[stage.fold] if stage.fold else self._results
+        for name, site in trial.sites.items():
+            scores = site.models.get(GENERATED, {})
+            own = whole.sites[name].models.setdefault(OWN, {})
+            own |= {metric: scores[metric] for metric in _TRIAL_SCORES[stage.trial] if metric in scores}
 
     def _close(self) -> None:
+        card, results, main = ModelCard.of(self._study), self._results, self._main
+        if OWN in results.together and GLOBAL not in results.together:
+            card.threshold = results.together[OWN].threshold
+
         def keep_released_model(site: str, result: Shareable) -> None:
             if dxo := dxo_of(result):
-                save_model(self._place.results / "model", ModelCard.of(self._study), dxo.data)
+                save_model(self._place.results / OWN_MODEL, card, dxo.data)
 
-        finished = self._results.model_copy(update={"status": "finished"})
-        order = Order(results=finished, chosen=self._present[0])
-        self.ask("close", order, self._present, quorum=self._quorum, receive=keep_released_model)
-
-    def _gather(self, step: str, number: int, total: Payload | None) -> tuple[Answers, Payload, int]:
-        """Asks for updates, and gives their sum and the bytes that they took."""
-        sizes = []
-
-        def add(site: str, result: Shareable) -> None:
-            self._aggregator.add(site, result)
-            sizes.append(payload.size if (payload := Payload.of(result)) else 0)
-
-        answers = self.ask(step, self._order(number), self._present, quorum=self._quorum, payload=total, receive=add)
-        new_total, contributors = self._aggregator.take()
-        for site in set(answers.replies) - set(contributors):
-            del answers.replies[site]
-            answers.absent[site] = "its update does not have the shape of the others'."
-        answers.require(self._quorum, f"Round {number}")
-        return answers, new_total, sum(sizes)
-
-    def _ask(self, step: str, order: Order, total: Payload | None = None, deadlines: int = 1) -> Answers:
-        return self.ask(step, order, self._present, quorum=self._quorum, payload=total, deadlines=deadlines)
-
-    def _order(self, number: int) -> Order:
-        sites = self._results.sites
-        unit = weight_unit([site.data.cases["train"] for site in sites.values()])
-        keep = self._history.worth_keeping(self._results.rounds)
-        return Order(round=number, sites=sorted(sites), weight_unit=unit, keep_rounds=keep)
-
-    def _record_validation(self, answers: Answers) -> None:
-        for entry in self._results.rounds[-1:]:
-            entry.validation = {site: reply.validation or {} for site, reply in answers.replies.items()}
-            entry.bytes_down = answers.bytes_down
-
-    def _record_scores(self, answers: Answers) -> None:
-        for site, reply in answers.replies.items():
-            self._results.sites[site].models |= reply.models
-            self._results.sites[site].gain |= reply.gain
+        order = Order(results=results.model_copy(update={"status": "finished"}), chosen=main.present[0])
+        self._asker.ask("close", order, main.present, quorum=main.quorum, receive=keep_released_model)
 
     def _publish(self) -> None:
-        self._curves.write(self._results.rounds)
+        self._curves.write(self._results)
         self._results.write(self._place.results / RESULTS_FILE)
 
     def _fail(self, error: FedscanError) -> None:

@@ -7,10 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from fedscan import registry
+from fedscan.artifacts.requests import Request
 from fedscan.config.bundled import PACKAGE, bundled
+from fedscan.config.document import validated
+from fedscan.config.stages import stages_of
 from fedscan.config.study import Study
 from fedscan.errors import StudyError
-from fedscan.federation.job import APP, JOB_FILE, START_FILE, Job, Simulation
+from fedscan.federation.job import APP, ERRAND_FILE, JOB_FILE, Errand, Job, Simulation, start_file
 from fedscan.files import write_atomically
 
 
@@ -18,20 +21,25 @@ def plan_job(
     study: Study, simulation: Simulation | None, *, resuming: Path | None = None, preflight: bool = False
 ) -> Job:
     """Makes every check that needs neither the network nor the images."""
-    registry.module_name("fedscan.models", study.model.name)
-    sites = sorted(simulation.sites) if simulation else study.sites
-    if sites and study.quorum and study.quorum > len(sites):
-        raise StudyError(f"The quorum is {study.quorum}, but there are only {len(sites)} sites. Lower it.")
+    registry.model_module(study.task, study.model.name)
+    if simulation and study.task == "generation":  # Its network has a part for each site.
+        named = validated(Study, study.model_dump() | {"sites": sorted(simulation.sites)}, "--site")
+        study = named.model_copy(update={"model": study.model, "generation": study.generation})
+    job = Job(run=secrets.token_hex(6), study=study, simulation=simulation, preflight=preflight and not resuming)
+    if job.sites and study.quorum and study.quorum > len(job.sites):
+        raise StudyError(f"The quorum is {study.quorum}, but there are only {len(job.sites)} sites. Lower it.")
+    if study.topology == "serverless" and not (study.encryption or simulation):
+        raise StudyError("A serverless study is always encrypted outside a simulation. Set 'encryption: true'.")
     if resuming is None:
-        return Job(run=secrets.token_hex(6), study=study, simulation=simulation, preflight=preflight)
+        return job
     earlier = Job.read(resuming / APP / JOB_FILE)
-    study.refuse_changes_from(earlier.study)
-    before = sorted(earlier.simulation.sites) if earlier.simulation else earlier.study.sites
-    if sites != before:
+    if job.sites != earlier.sites:
         raise StudyError(
-            f"The run began with the sites [{', '.join(before)}] and now has [{', '.join(sites)}]. Name the same ones."
+            f"The run began with the sites [{', '.join(earlier.sites)}] and now has [{', '.join(job.sites)}]. "
+            "Name the same ones."
         )
-    return Job(run=earlier.run, study=study, simulation=simulation)
+    study.refuse_changes_from(earlier.study)
+    return job.model_copy(update={"run": earlier.run})
 
 
 def write_job(job: Job, folder: Path) -> None:
@@ -39,19 +47,14 @@ def write_job(job: Job, folder: Path) -> None:
     study, app = job.study, folder / APP
     unused = {"Encrypt", "Decrypt", "KeyKeeper"} if not study.encryption else set()
     unused |= {"FedBN"} if study.strategy != "fedbn" else set()
+    unused |= {"Adder"} if study.topology == "star" else set()
     for template in (bundled("app") / "config").glob("*.json"):
         config = _without(json.loads(template.read_bytes()), unused)
         for component in config["components"]:
             component["args"]["encrypted"] = study.encryption
         write_atomically(app / "config" / template.name, json.dumps(config, indent=2) + "\n")
-    sites = sorted(job.simulation.sites if job.simulation else study.sites)
-    meta = {
-        "name": study.name,
-        "deploy_map": {APP: ["server", *sites] if sites else ["@ALL"]},
-        "min_clients": study.quorum or len(sites) or 1,
-        "resource_spec": {},
-    }
-    write_atomically(folder / "meta.json", json.dumps(meta, indent=2) + "\n")
+    targets = ["server", *job.participants] if job.sites else ["@ALL"]
+    _write_meta(folder, study.name, targets, study.quorum_of(len(job.sites)) or 1)
     if job.simulation:  # With code in it, a job needs no allow-list, which an empty simulator workspace lacks.
         litter = shutil.ignore_patterns("__pycache__", "bundled")
         shutil.copytree(PACKAGE, app / "custom" / PACKAGE.name, ignore=litter, dirs_exist_ok=True)
@@ -62,14 +65,23 @@ def write_starting_weights(job: Job, folder: Path) -> None:
     """Every site starts from this one file, so that none needs the internet or the same random generator."""
     # Imported here, since PyTorch takes seconds and a mistyped study should not wait for it.
     from fedscan.artifacts.model import save_weights
-    from fedscan.tasks import build_task
+    from fedscan.tasks.starting import starting_weights
 
-    study = job.study
-    if not job.preflight and not (path := folder / APP / START_FILE).exists():
-        task = build_task(study, start=True)
-        if study.strategy == "fedbn" and not task.batch_norm_names():
-            raise StudyError(f"{study.model.name} has no BatchNorm layer for fedbn to keep local. Use fedavg.")
-        save_weights(path, task.weights())
+    for stage in () if job.preflight else stages_of(job.study).values():
+        if not (path := folder / APP / start_file(stage)).exists():
+            save_weights(path, starting_weights(stage.study))
+
+
+def write_request_job(request: Request, folder: Path, *, site: str, model: str) -> None:
+    shutil.copytree(bundled("app") / "request", folder / APP)
+    request.write(folder / APP / "config" / Request.FILE)
+    Errand(site=site, model=model).write(folder / APP / ERRAND_FILE)
+    _write_meta(folder, f"request-{request.id}", ["server", site], 1)
+
+
+def _write_meta(folder: Path, name: str, targets: list[str], min_clients: int) -> None:
+    meta = {"name": name, "deploy_map": {APP: targets}, "min_clients": min_clients, "resource_spec": {}}
+    write_atomically(folder / "meta.json", json.dumps(meta, indent=2) + "\n")
 
 
 def _without(config: Any, classes: set[str]) -> Any:

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-import numpy as np
 from pydantic import BaseModel
 
 from fedscan.algorithms.fixed_point import Layout
@@ -11,7 +10,7 @@ from fedscan.artifacts.checkpoints import Checkpoints
 from fedscan.artifacts.results import Results, Round
 from fedscan.errors import RunError
 from fedscan.federation.messages import Payload
-from fedscan.metrics.catalogue import across_sites, improves, merit
+from fedscan.metrics.catalogue import improves
 
 
 class _Note(BaseModel):
@@ -39,37 +38,34 @@ class History:
         return options[0] if held and held[-1] > 1 else []
 
     def save(self, results: Results, total: Payload) -> None:
-        vectors = {str(index): np.frombuffer(vector, np.uint8) for index, vector in enumerate(total.vectors)}
-        self._checkpoints.save(
-            len(results.rounds), vectors, _Note(results=results, layout=total.layout).model_dump_json()
-        )
-        self._checkpoints.keep_only(self.worth_keeping(results.rounds))
+        note = _Note(results=results, layout=total.layout)
+        self._checkpoints.save(len(results.rounds), total.tensors(), note.model_dump_json())
+        self._checkpoints.keep_only(self.worth_keeping(results))
 
     def total(self, number: int) -> Payload:
-        note, vectors = self._note(number), self._checkpoints.tensors(number)
-        return Payload(
-            note.layout, [vectors[str(index)].tobytes() for index in range(len(vectors))], note.results.encrypted
-        )
+        note = self._note(number)
+        return Payload.from_tensors(self._checkpoints.tensors(number), note.layout, note.results.encrypted)
 
-    def worth_keeping(self, rounds: list[Round]) -> list[int]:
+    def clear(self) -> None:
+        self._checkpoints.keep_only(())
+
+    def worth_keeping(self, results: Results) -> list[int]:
         """The last two rounds, and the best one as each of them knew it."""
-        last = len(rounds)
-        return sorted({last, last - 1, self.best(rounds[:-1]), self.best(rounds[:-2])} - {0, -1})
+        last = len(results.rounds)
+        return sorted({last, last - 1, self.best(results, last - 1), self.best(results, last - 2)} - {0, -1})
 
-    def best(self, rounds: list[Round]) -> int:
+    def best(self, results: Results, up_to: int | None = None) -> int:
         """Of the rounds whose sums are still held. Two rounds are compared on the sites that validated both."""
-        held, best = self._checkpoints.rounds(), None
-        for entry in (entry for entry in rounds if entry.round in held):
-            common = sorted(entry.validation.keys() & best.validation.keys()) if best else []
-            if not best or improves(_merit(entry, common), _merit(best, common)):
-                best = entry
+        held, catalogue, best = self._checkpoints.rounds(), results.catalogue, None
+        for entry in (entry for entry in results.rounds[:up_to] if entry.round in held):
+            if best and not best.round <= results.study.last_dense_round < entry.round:  # A pruned model always wins.
+                common = sorted(entry.validation.keys() & best.validation.keys())
+                if not improves(*(catalogue.merit(each.validation[site] for site in common) for each in (entry, best))):
+                    continue
+            best = entry
         return best.round if best else 0
 
     def _note(self, number: int) -> _Note:
         if (text := self._checkpoints.note(number)) is None:
             raise RunError(f"The server's checkpoint of round {number} is damaged. Resume the run.")
         return _Note.model_validate_json(text)
-
-
-def _merit(entry: Round, sites: list[str]) -> float | None:
-    return merit(across_sites(entry.validation[site] for site in sites))

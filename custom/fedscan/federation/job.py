@@ -10,12 +10,17 @@ from fedscan import __version__
 from fedscan.artifacts.record import Record
 from fedscan.config.document import Name
 from fedscan.config.site import Dataset
+from fedscan.config.stages import Stage
 from fedscan.config.study import Study
 from fedscan.errors import RunError
 
 APP = "app"
-JOB_FILE = Path("config", "fedscan.json")
-START_FILE = Path("config", "start.safetensors")
+JOB_FILE, ERRAND_FILE = Path("config", "fedscan.json"), Path("config", "errand.json")
+
+
+def start_file(stage: Stage) -> Path:
+    """A fold starts from the same weights as the whole study."""
+    return Path("config", f"start{'-' * bool(stage.trial)}{stage.trial}.safetensors")
 
 
 class Simulation(BaseModel):
@@ -24,6 +29,13 @@ class Simulation(BaseModel):
     sites: dict[Name, Dataset]
     output: Path | None = None
     synthetic: bool = False
+
+
+class Errand(Record):
+    """In a job that carries a request: whom it is for."""
+
+    site: Name
+    model: str
 
 
 class Job(Record):
@@ -36,6 +48,15 @@ class Job(Record):
     @property
     def is_synthetic(self) -> bool:
         return bool(self.simulation and self.simulation.synthetic)
+
+    @property
+    def sites(self) -> list[str]:
+        """Empty if the study takes whoever is connected."""
+        return sorted(self.simulation.sites if self.simulation else self.study.sites)
+
+    @property
+    def participants(self) -> list[str]:
+        return [*self.sites, *self.study.edges_of(self.sites)]
 
     @classmethod
     def of_app(cls, app: Path) -> Self:

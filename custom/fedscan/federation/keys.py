@@ -7,12 +7,13 @@ from nvflare.apis.shareable import Shareable
 from nvflare.apis.signal import Signal
 from pydantic import ValidationError
 
+from fedscan.config.document import is_edge
 from fedscan.crypto import bfv
 from fedscan.crypto.envelope import Envelope, RunKey, seal, unseal
 from fedscan.crypto.identity import Identity, throwaway_pem
 from fedscan.errors import RunError
 from fedscan.federation.answering import DiscreetExecutor
-from fedscan.federation.asking import AskingController
+from fedscan.federation.asking import Asker, AskingController
 from fedscan.federation.kit import identity_in
 from fedscan.federation.messages import Order, Reply
 from fedscan.federation.place import Place
@@ -21,7 +22,7 @@ from fedscan.files import write_atomically
 _KEY_FILE = "run.key"
 
 
-def agree_on_key(controller: AskingController, sites: Sequence[str], quorum: int) -> dict[str, str]:
+def agree_on_key(controller: Asker, sites: Sequence[str], quorum: int) -> dict[str, str]:
     """Gives the sites that are left without the key, and why. A resumed run keeps the key that it has."""
     shown = controller.ask("show_certificate", Order(), sites, quorum=quorum)
     maker = max(shown.replies, key=lambda site: shown.replies[site].has_key)
@@ -43,7 +44,9 @@ class KeyAgreement(AskingController):
 class KeyKeeper(DiscreetExecutor):
     def answer(self, step: str, message: Shareable, place: Place, fl_ctx: FLContext, abort_signal: Signal) -> Shareable:
         order, identity = Order.of(message), _identity(place)
-        held = stored_key(place) if (place.state / _KEY_FILE).exists() else None
+        for edge in filter(is_edge, (place.name, *order.certificates)):
+            raise RunError(f"{edge} is an edge, and no edge may hold a key.")
+        held = stored_key(place) if (place.run_state / _KEY_FILE).exists() else None
         if step == "show_certificate":
             return Reply(certificate=identity.certificate, has_key=held is not None).attach()
         if step == "seal_key":
@@ -54,15 +57,17 @@ class KeyKeeper(DiscreetExecutor):
             key = unseal(Envelope.model_validate_json(order.envelope), identity, _purpose(place))
         except ValidationError:
             raise RunError("the run's key was not signed by a site of this project.") from None
+        for edge in filter(is_edge, key.sites):
+            raise RunError(f"the run's key was also sealed to {edge}, and no edge may hold a key.")
         if held not in (None, key):
             raise RunError("it already holds another key for this run. Start a new run.")
-        write_atomically(place.state / _KEY_FILE, key.model_dump_json(), private=True)
+        write_atomically(place.run_state / _KEY_FILE, key.model_dump_json(), private=True)
         return Reply().attach()
 
 
 def stored_key(place: Place) -> RunKey:
     try:
-        key = RunKey.model_validate_json((place.state / _KEY_FILE).read_bytes())
+        key = RunKey.model_validate_json((place.run_state / _KEY_FILE).read_bytes())
     except FileNotFoundError:
         raise RunError("it holds no key for this run. Key agreement must come first.") from None
     except ValidationError:
@@ -83,6 +88,6 @@ def _purpose(place: Place) -> str:
 def _identity(place: Place) -> Identity:
     if not place.is_simulated:
         return identity_in(place.kit, place.name, place.policy.removed_sites)
-    if not (path := place.state / "throwaway.pem").exists():
+    if not (path := place.run_state / "throwaway.pem").exists():
         write_atomically(path, throwaway_pem(place.name), private=True)
     return Identity.from_pem(place.name, path.read_bytes())

@@ -1,21 +1,25 @@
 """What the controller and the sites say to each other. Weights travel beside these, as a `Payload`."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated, Any, Self
 
+import numpy as np
 from nvflare.apis.dxo import DXO, DataKind, from_shareable
 from nvflare.apis.fl_constant import ReturnCode
 from nvflare.apis.shareable import Shareable
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from fedscan.algorithms.fixed_point import MAX_VECTORS, Layout
-from fedscan.artifacts.results import Census, Results
+from fedscan.algorithms.fixed_point import MAX_VECTORS, Layout, Weights
+from fedscan.artifacts.results import Census, Results, Spending
 from fedscan.config.document import Name
 from fedscan.errors import RunError
 from fedscan.metrics.estimates import Scores
+from fedscan.metrics.tallies import Summary
 
-NOTE = "fedscan"
-_FORM = "fedscan_form"
+NOTE, ANSWER = "fedscan", "fedscan_answer"
+_FORM, _PARCEL = "fedscan_form", "fedscan_parcel"
+
+ModelName = Annotated[str, Field(pattern=r"^[A-Za-z0-9:_-]{0,80}$")]  # It becomes a file's name.
 
 
 class Note(BaseModel):
@@ -23,7 +27,8 @@ class Note(BaseModel):
 
     def attach(self, shareable: Shareable | None = None) -> Shareable:
         shareable = Shareable() if shareable is None else shareable
-        shareable[NOTE] = self.model_dump_json(exclude_defaults=True)
+        unset = type(self).model_fields
+        shareable[NOTE] = self.model_dump_json(include={key for key, value in self if value != unset[key].default})
         return shareable
 
     @classmethod
@@ -35,12 +40,17 @@ class Note(BaseModel):
 
 
 class Order(Note):
+    stage: str = ""
     round: int = 0
+    leg: int = 1  # Within the round.
+    warmed: int = 0  # How many sites the model has passed through in its warm-up.
     sites: list[Name] = []
     weight_unit: int = 1
     keep_rounds: list[int] = []
-    model: str = ""  # Which baseline to share or to score.
-    chosen: str = ""  # The site that trains on the pooled data, or that releases the model.
+    model: ModelName = ""  # To share or to score.
+    models: list[ModelName] = []  # To tally, or to make an ensemble of.
+    contributors: int = 0  # To the sum that came with it. The site counts them itself.
+    chosen: str = ""  # The site that trains on the pooled data, summarises the tallies, or releases the model.
     results: Results | None = None
     certificates: dict[Name, str] = {}
     envelope: str = ""
@@ -57,6 +67,10 @@ class Reply(Note):
     validation: Scores | None = None
     models: dict[str, Scores] = {}
     gain: Scores = {}
+    gain_by_generating: dict[str, Scores] = {}
+    together: dict[str, Summary] = {}
+    privacy: Spending | None = None
+    added: list[Name] = []
     certificate: str = ""
     has_key: bool = False
     envelope: str = ""
@@ -81,28 +95,65 @@ class Payload:
         return len(self.layout.model_dump_json()) + sum(map(len, self.vectors))
 
     def attach(self, shareable: Shareable | None = None, **meta: object) -> Shareable:
+        dxo = DXO(DataKind.WEIGHTS, self.plain(), meta)
+        return dxo.update_shareable(Shareable() if shareable is None else shareable)
+
+    def plain(self) -> dict[str, Any]:
         # The form goes in the data, since NVFlare's shareable generators pass on nothing else for certain.
         form = "encrypted" if self.is_encrypted else "clear"
-        data = {_FORM: form, "layout": self.layout.model_dump_json(), "vectors": self.vectors}
-        return DXO(DataKind.WEIGHTS, data, meta).update_shareable(Shareable() if shareable is None else shareable)
+        return {_FORM: form, "layout": self.layout.model_dump_json(), "vectors": self.vectors}
+
+    def tensors(self) -> Weights:
+        """For a checkpoint."""
+        return {str(index): np.frombuffer(vector, np.uint8) for index, vector in enumerate(self.vectors)}
 
     @classmethod
-    def of(cls, shareable: Shareable) -> Self | None:
-        """None if the message holds no weights, or ordinary ones."""
-        dxo = dxo_of(shareable)
-        if dxo is None or _FORM not in dxo.data:
-            return None
+    def from_tensors(cls, tensors: Weights, layout: Layout, is_encrypted: bool) -> Self:
+        return cls(layout, [tensors[str(index)].tobytes() for index in range(len(tensors))], is_encrypted)
+
+    @classmethod
+    def from_plain(cls, data: dict[str, Any]) -> Self:
         try:
-            layout, vectors = Layout.model_validate_json(dxo.data["layout"]), dxo.data["vectors"]
+            layout, vectors = Layout.model_validate_json(data["layout"]), data["vectors"]
             if not 0 < len(vectors) <= MAX_VECTORS:
                 raise ValueError
             return cls(
                 layout,
                 [bytes(memoryview(vector)) if type(vector) is not bytes else vector for vector in vectors],
-                dxo.data[_FORM] == "encrypted",
+                data[_FORM] == "encrypted",
             )
         except (KeyError, TypeError, ValueError):
             raise RunError("an update was malformed.") from None
+
+    @classmethod
+    def of(cls, shareable: Shareable) -> Self | None:
+        """None if the message holds no weights, or ordinary ones."""
+        dxo = dxo_of(shareable)
+        return None if dxo is None or _FORM not in dxo.data else cls.from_plain(dxo.data)
+
+    @classmethod
+    def due_in(cls, shareable: Shareable, *, encrypted: bool) -> Self:
+        if not (payload := cls.of(shareable)) or payload.is_encrypted != encrypted:
+            raise RunError(f"it sent no {'encrypted' if encrypted else 'packed'} update where one was due.")
+        return payload
+
+
+@dataclass(frozen=True, slots=True)
+class Parcel:
+    """Updates on their way to whoever adds them, each with the sites that it holds."""
+
+    parts: list[tuple[list[str], Payload]]
+
+    @property
+    def size(self) -> int:
+        return sum(payload.size for _, payload in self.parts)
+
+    def attach(self) -> Shareable:
+        return Shareable({_PARCEL: [payload.plain() | {"sites": sites} for sites, payload in self.parts]})
+
+    @classmethod
+    def of(cls, shareable: Shareable) -> Self:
+        return cls([(part["sites"], Payload.from_plain(part)) for part in shareable.get(_PARCEL, [])])
 
 
 def dxo_of(shareable: Shareable) -> DXO | None:

@@ -2,17 +2,29 @@
 
 import hashlib
 
+from nvflare.apis.event_type import EventType
+from nvflare.apis.fl_constant import FLContextKey
+from nvflare.apis.fl_context import FLContext
 from nvflare.apis.shareable import Shareable
 
 from fedscan.errors import RunError
-from fedscan.federation.answering import timestamp
-from fedscan.federation.messages import NOTE, Payload, dxo_of, refusal
+from fedscan.federation.answering import DiscreetExecutor, timestamp
+from fedscan.federation.messages import ANSWER, NOTE, Payload, dxo_of, refusal
 from fedscan.federation.place import Place
 
 SENT_FILE = "sent.log"
 
 
-def inspect_and_log(step: str, result: Shareable, place: Place) -> None:
+class LoggingExecutor(DiscreetExecutor):
+    """A job has one. It sees the results of the job's other executors too."""
+
+    def handle_event(self, event_type: str, fl_ctx: FLContext) -> None:
+        if event_type == EventType.AFTER_TASK_RESULT_FILTER:
+            step, result = fl_ctx.get_prop(FLContextKey.TASK_NAME), fl_ctx.get_prop(FLContextKey.TASK_RESULT)
+            _inspect_and_log(step, result, Place.of(fl_ctx))
+
+
+def _inspect_and_log(step: str, result: Shareable, place: Place) -> None:
     """Changes a result that may not leave into a refusal. NVFlare ignores an event handler's exceptions."""
     try:
         _log(step, result, place, _describe_weights(step, result, place))
@@ -23,6 +35,8 @@ def inspect_and_log(step: str, result: Shareable, place: Place) -> None:
 
 
 def _describe_weights(step: str, result: Shareable, place: Place) -> str:
+    if ANSWER in result:
+        return f"scores under the requester's key ({len(result[ANSWER])} bytes)"
     if (dxo := dxo_of(result)) is None:
         return ""
     if step == "close" and place.job.study.release_model and place.policy.release_model:

@@ -1,6 +1,7 @@
 """Where a participant stands: simulated or provisioned, under which rules, and where it keeps things."""
 
-from dataclasses import dataclass
+import shutil
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -8,6 +9,7 @@ from typing import Self
 from nvflare.apis.fl_context import FLContext
 
 from fedscan.config.site import SITE_FILE, Dataset, Policy, SiteFile, load_site_file, share_of_cores
+from fedscan.config.stages import MAIN, Stage, stages_of
 from fedscan.errors import DataError, FedscanError, RunError
 from fedscan.federation.job import JOB_FILE, Job
 from fedscan.federation.nvflare_internals import is_simulated
@@ -23,12 +25,28 @@ class Place:
     kit: Path
     app: Path
     job_id: str
+    stage_name: str = MAIN
 
     @classmethod
     def of(cls, fl_ctx: FLContext) -> Self:
         workspace, job_id = fl_ctx.get_engine().get_workspace(), fl_ctx.get_job_id()
         kit, app = Path(workspace.get_root_dir()).absolute(), Path(workspace.get_app_dir(job_id)).absolute()
         return cls(workspace.site_name, is_simulated(fl_ctx), kit, app, job_id)
+
+    def at(self, stage: str) -> Self:
+        return self if stage == self.stage_name else replace(self, stage_name=stage)
+
+    @cached_property
+    def stage(self) -> Stage:
+        if (stage := stages_of(self.job.study).get(self.stage_name)) is None:
+            raise RunError("it was asked for a stage that is not part of this study.")
+        return stage
+
+    def admit_study(self) -> None:
+        study = self.job.study
+        self.policy.admit(study)
+        if study.topology == "serverless" and not (study.encryption or self.is_simulated):
+            raise RunError("a serverless study is always encrypted outside a simulation. Set 'encryption: true'.")
 
     @cached_property
     def job(self) -> Job:
@@ -73,12 +91,32 @@ class Place:
         return self.job.simulation.sites[site]
 
     @cached_property
-    def state(self) -> Path:
+    def run_state(self) -> Path:
         """Checkpoints and the run's key, for the owner's eyes only."""
         return _private(self._output / "state" / self.name if self._output else self._store / "state" / self.run)
 
     @cached_property
+    def state(self) -> Path:
+        """The stage's part of it."""
+        return _private(self.run_state / "stages" / self.stage.name) if self.stage_name else self.run_state
+
+    @property
+    def privacy_account(self) -> Path:
+        """A simulated site lives for one run. A real one keeps one account for all its jobs."""
+        return (self.run_state if self._output else self._store) / "privacy.jsonl"
+
+    def forget_other_folds(self) -> None:
+        """Once a fold is scored, nothing needs its models."""
+        for stage in stages_of(self.job.study).values() if self.stage.fold else ():
+            if stage.fold == self.stage.fold:
+                return
+            if stage.fold:
+                shutil.rmtree(self.run_state / "stages" / stage.name, ignore_errors=True)
+
+    @cached_property
     def results(self) -> Path:
+        if self.stage_name:
+            return self.state if self.stage.fold else _private(self.at(MAIN).results / self.stage.name)
         if self.name == "server":
             return self._output or self.app.parent  # The job's folder is what the admin console downloads.
         title = f"{self.job.study.name}-{self.run}" if self.has_study else self.run

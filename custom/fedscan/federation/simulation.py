@@ -1,6 +1,7 @@
 """Starts the simulator on a run's job, follows its progress, and leaves no process behind."""
 
 import os
+import pickle
 import subprocess
 import sys
 from collections.abc import Callable
@@ -19,8 +20,7 @@ _MALLOC = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESH
 
 def run_simulator(job: Job, run: Path, on_progress: Callable[[Results], None]) -> Results:
     path = run / RESULTS_FILE
-    weights = [str(job.study.model.weights.absolute())] if job.study.model.weights else []
-    command = [sys.executable, "-P", "-m", "fedscan.federation.simulator", str(run), *weights]
+    command = [sys.executable, "-P", "-m", "fedscan.federation.simulator", str(run)]
     seen = _version_of(path)
     # In a session of its own, Ctrl-C reaches only us. Leaving this block closes its input, which ends it.
     with (
@@ -35,6 +35,9 @@ def run_simulator(job: Job, run: Path, on_progress: Callable[[Results], None]) -
         ) as simulator,
     ):
         try:
+            assert simulator.stdin
+            pickle.dump(job, simulator.stdin)
+            simulator.stdin.flush()
             while True:
                 with suppress(subprocess.TimeoutExpired):
                     simulator.wait(_LOOK_SECONDS)

@@ -7,6 +7,7 @@ A site that dies is reported to the controller. And when its standard input clos
 import importlib
 import multiprocessing
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -26,7 +27,7 @@ from fedscan import registry
 from fedscan.artifacts.results import RESULTS_FILE, Results
 from fedscan.errors import FedscanError
 from fedscan.federation.export import write_starting_weights
-from fedscan.federation.job import APP, START_FILE, Job
+from fedscan.federation.job import APP, Job
 from fedscan.federation.place import RESTARTS
 from fedscan.federation.simulation import JOB_FOLDER, WORKSPACE_FOLDER
 
@@ -35,7 +36,6 @@ _PRELOADED = [
     _WORKER,
     "fedscan.federation.executor",
     "fedscan.federation.site",
-    "fedscan.tasks.segmentation",
     "fedscan.report.page",
 ]
 _BYTES_A_SITE, _COPIES_OF_WEIGHTS = 2**29, 25
@@ -43,22 +43,22 @@ _BYTES_A_SITE, _COPIES_OF_WEIGHTS = 2**29, 25
 _PROCESSES: Any = multiprocessing.get_context("spawn" if Path("/dev/nvidiactl").exists() else "forkserver")
 
 
-def main(run: Path, weights: Path | None) -> None:
+def main(run: Path) -> None:
+    job = pickle.load(sys.stdin.buffer)  # From our own parent. Unlike the job's file, it has the paths of weights.
     scratch = Path(tempfile.mkdtemp(prefix="fedscan-"))
     tempfile.tempdir = os.environ["TMPDIR"] = str(scratch)
     threading.Thread(target=_end_with_parent, args=(scratch,), daemon=True).start()
     try:
-        _run(run, weights, scratch)
+        _run(job, run, scratch)
     except Exception:
         traceback.print_exc()
     _end(scratch)
 
 
-def _run(run: Path, weights: Path | None, scratch: Path) -> None:
-    job = Job.of_app(run / JOB_FOLDER / APP)
-    model = registry.module_name("fedscan.models", job.study.model.name)
-    multiprocessing.set_forkserver_preload([*_PRELOADED, model])
-    starter = _PROCESSES.Process(target=_prepare_start, args=(job, run, weights))
+def _run(job: Job, run: Path, scratch: Path) -> None:
+    model = registry.model_module(job.study.task, job.study.model.name)
+    multiprocessing.set_forkserver_preload([*_PRELOADED, f"fedscan.tasks.{job.study.task}", model])
+    starter = _PROCESSES.Process(target=_prepare_start, args=(job, run))
     threading.Thread(target=importlib.import_module, args=("fedscan.federation.controller",)).start()  # While waiting.
     starter.start()
     starter.join()
@@ -67,22 +67,20 @@ def _run(run: Path, weights: Path | None, scratch: Path) -> None:
         _simulate(job, scratch / "run")
 
 
-def _prepare_start(job: Job, run: Path, weights: Path | None) -> None:
-    study = job.study.model_copy(update={"model": job.study.model.model_copy(update={"weights": weights})})
+def _prepare_start(job: Job, run: Path) -> None:
     try:
-        write_starting_weights(job.model_copy(update={"study": study}), run / JOB_FOLDER)
+        write_starting_weights(job, run / JOB_FOLDER)
     except FedscanError as error:
-        Results(run=job.run, study=study, status="failed", problem=str(error)).write(run / RESULTS_FILE)
+        Results(run=job.run, study=job.study, status="failed", problem=str(error)).write(run / RESULTS_FILE)
         sys.exit(1)
 
 
 def _simulate(job: Job, run: Path) -> None:
     from nvflare.private.fed.app.simulator import simulator_runner
 
-    assert job.simulation is not None
-    sites = sorted(job.simulation.sites)
-    weights = 0 if job.preflight else (run / JOB_FOLDER / APP / START_FILE).stat().st_size
-    needed = _BYTES_A_SITE + _COPIES_OF_WEIGHTS * weights
+    sites = job.participants
+    weights = sum(file.stat().st_size for file in (run / JOB_FOLDER / APP).glob("config/*.safetensors"))
+    needed = _BYTES_A_SITE + _COPIES_OF_WEIGHTS * weights // (3 if job.study.model.frozen else 1)
     at_once = max(1, min(len(sites), psutil.virtual_memory().available // needed))
     simulator = simulator_runner.SimulatorRunner(
         str(run / JOB_FOLDER), str(run / WORKSPACE_FOLDER), ",".join(sites), threads=at_once, max_clients=len(sites)
@@ -98,7 +96,7 @@ def _simulate(job: Job, run: Path) -> None:
             with simulator.server.engine.new_context() as fl_ctx:
                 server.handle_dead_job(client.client_name, fl_ctx)
             deaths[client.client_name] += 1
-            if job.study.quorum and deaths[client.client_name] <= RESTARTS:
+            if job.study.can_lose_a_site and deaths[client.client_name] <= RESTARTS:
                 return False, client, None  # As a hospital's service manager would, start it again.
             while server.status != "done":  # If every thread returned, the simulator would abort the controller.
                 time.sleep(0.2)
@@ -161,4 +159,4 @@ def _is_alive(process: psutil.Process) -> bool:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]) if sys.argv[2:] else None)
+    main(Path(sys.argv[1]))

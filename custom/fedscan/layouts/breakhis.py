@@ -1,4 +1,4 @@
-"""BreakHis: each file's name gives its class, its subtype and its slide."""
+"""BreakHis: each file's name gives its class, its subtype, its slide and its magnification."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from fedscan.data.case import BENIGN, MALIGNANT, Case, Finding
 from fedscan.data.folder import Folder
 
 # Slides that differ only in their letters may be one patient's, so the letters are no part of the patient.
-_NAME = r"SOB_([BM])_([A-Z]+)[-_](\d+-\d+)[A-Z]*-\d+-\d+\.\w+"
+_NAME = r"SOB_([BM])_([A-Z]+)[-_](\d+-\d+)[A-Z]*-(\d+)-\d+\.\w+"
 _SUBTYPES = {
     "A": "adenosis",
     "F": "fibroadenoma",
@@ -32,6 +32,7 @@ def list_cases(folder: Folder) -> Iterator[Case | Finding]:
                 image=image,
                 label=label,
                 subtype=_SUBTYPES.get(match[2], ""),
+                stratum=f"{match[4]}x",
                 patient=match[3],
                 split=folder.split_of(image),
             )

@@ -26,7 +26,7 @@ def list_cases(folder: Folder) -> Iterator[Case | Finding]:
     if others:
         raise DataError(f"{folder.root}: holds both {table.name} and {others[0].name}. Name the one to use.")
     seen = set()
-    for row in read_table(table, [FILE], (*_OPTIONAL, "frame", "subtype", "regions")):
+    for row in read_table(table, [FILE], (*_OPTIONAL, "frame", "subtype", "stratum", "regions")):
         if not row["image"]:
             yield Finding(file=table, cause="a row names no image", fix="Fill it in, or remove the row.")
             continue
@@ -59,6 +59,7 @@ def _case(row: Row, table: Path, folder: Folder) -> Case:
         regions=regions,
         label=label_in(row["label"]),
         subtype=row["subtype"].lower(),
+        stratum=row["stratum"].lower(),
         patient=row["patient"],
         group=row["group"],
         split=split_named(row["split"]),

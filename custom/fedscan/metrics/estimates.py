@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,19 +22,19 @@ class Estimate(BaseModel):
 
 
 Scores = dict[str, Estimate]
+Values = dict[str, NDArray[Any]]  # Each has one entry a case.
 
 
 @dataclass(frozen=True, slots=True)
 class CaseScores:
     """One value a case for each metric. NaN marks a case that a metric does not apply to."""
 
-    values: Mapping[str, NDArray[np.float64]]
+    values: Values
     groups: Sequence[str]
 
     @classmethod
     def from_rows(cls, rows: Sequence[Mapping[str, float]], groups: Sequence[str]) -> "CaseScores":
-        names = dict.fromkeys(name for row in rows for name in row)
-        return cls({name: np.array([row.get(name, np.nan) for row in rows], float) for name in names}, groups)
+        return cls(columns_of(rows), groups)
 
     def means(self, min_cases: int = 1) -> Scores:
         return {name: Estimate(value=v.mean(), cases=len(v)) for name, v, _ in self._applicable(min_cases)}
@@ -42,9 +43,9 @@ class CaseScores:
         """Each metric's mean and interval. A figure with fewer than `min_cases` behind it is withheld."""
         return {name: _estimate(values, groups) for name, values, groups in self._applicable(min_cases)}
 
-    def gain_over(self, other: "CaseScores", min_cases: int = 1) -> Scores:
+    def gain_over(self, other: Values, min_cases: int = 1) -> Scores:
         """The paired difference on the same cases."""
-        differences = {name: values - other.values[name] for name, values in self.values.items()}
+        differences = {name: values - other[name] for name, values in self.values.items()}
         applicable = CaseScores(differences, self.groups)._applicable(min_cases)
         return {name: _estimate(values, groups, is_difference=True) for name, values, groups in applicable}
 
@@ -54,6 +55,11 @@ class CaseScores:
         return [
             (name, self.values[name][keep], groups[keep]) for name, keep in applies.items() if keep.sum() >= min_cases
         ]
+
+
+def columns_of(rows: Sequence[Mapping[str, Any]]) -> Values:
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {name: np.array([row.get(name, np.nan) for row in rows], float) for name in names}
 
 
 def combine(estimates: Sequence[Estimate], *, by_cases: bool, bounds: tuple[float, float] = (0, 1)) -> Estimate:
@@ -78,16 +84,21 @@ def _estimate(values: NDArray[np.float64], groups: NDArray[np.str_], *, is_diffe
         return Estimate(value=mean, cases=len(values))
     random = np.random.default_rng(0)
     draws = (random.integers(len(sizes), size=len(sizes)) for _ in range(_RESAMPLES))
-    tail = _expanded_tail(len(sizes))
+    tail = expanded_tail(len(sizes))
     low, high = np.quantile([sums[draw].sum() / sizes[draw].sum() for draw in draws], [tail, 1 - tail])
-    if not is_difference and np.isin(values, (0, 1)).all():  # Resampling calls 0 in 20 certain. Wilson's does not.
-        centre = (values.sum() + _Z**2 / 2) / (len(values) + _Z**2)
-        arm = _Z * np.sqrt(len(values) * mean * (1 - mean) + _Z**2 / 4) / (len(values) + _Z**2)
-        low, high = max(0, min(low, centre - arm)), min(1, max(high, centre + arm))
+    if not is_difference and np.isin(values, (0, 1)).all():
+        low, high = widened(low, high, mean, len(values))
     return Estimate(value=mean, cases=len(values), low=low, high=high)
 
 
-def _expanded_tail(groups: int) -> float:
+def widened(low: float, high: float, share: float, cases: float) -> tuple[float, float]:
+    """To hold Wilson's interval for that share. Resampling alone calls 0 in 20 certain."""
+    centre = (share * cases + _Z**2 / 2) / (cases + _Z**2)
+    arm = _Z * np.sqrt(max(0, cases * share * (1 - share)) + _Z**2 / 4) / (cases + _Z**2)
+    return max(0, min(low, centre - arm)), min(1, max(high, centre + arm))
+
+
+def expanded_tail(groups: int) -> float:
     """Percentile intervals are too narrow with few groups. This is Hesterberg's correction."""
     from scipy import special  # The server only combines estimates, and need not wait for SciPy.
 

@@ -1,17 +1,22 @@
 """One file for each network. The file's name is the one that a study gives as `model.name`.
 
-A model file has `build(options, start) -> nn.Module`. The network maps grey images (N, 1, H, W) to lesion logits
-of the same shape, or to a pair: those, and one logit an image for whether it has a lesion at all. Whatever lies
-under its `encoder` attribute learns at the study's `optimizer.backbone_factor`.
+A model file has `build(study, start) -> nn.Module`, and `TASK` if that is not segmentation. docs/models.md says what
+each task's network takes and gives. Whatever lies under its `encoder` attribute is its backbone.
 """
+
+import importlib
 
 from torch import nn
 
 from fedscan import registry
-from fedscan.config.study import Network
+from fedscan.config.study import Study
+from fedscan.errors import StudyError
 
 
-def build_network(options: Network, *, start: bool = False) -> nn.Module:
+def build_network(study: Study, *, start: bool = False) -> nn.Module:
     """With `start`, pretrained weights are fetched. Without it nothing is downloaded, and the caller loads weights."""
-    network: nn.Module = registry.load(__name__, options.name).build(options, start)
+    module = importlib.import_module(registry.model_module(study.task, study.model.name))
+    if (task := getattr(module, "TASK", "segmentation")) != study.task:
+        raise StudyError(f"{study.model.name} is a network for {task}, and the task is {study.task}. Change one.")
+    network: nn.Module = module.build(study, start)
     return network

@@ -1,12 +1,39 @@
-"""Fetches pretrained weights for timm backbones."""
+"""Makes timm backbones, and fetches their pretrained weights."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from fedscan.config.study import Network
-from fedscan.errors import ModelError
+import timm
+from torch import Tensor, nn
+
+from fedscan.config.sections import Network
+from fedscan.config.study import Study
+from fedscan.errors import ModelError, StudyError, suggest
+
+
+def timm_encoder(backbone: str, study: Study, start: bool, stages: Sequence[int], *, drop_path: float = 0) -> Any:
+    """It gives a feature map (N, C, H, W) for each of those stages, and holds no layer beyond them."""
+    arguments: dict[str, Any] = {"in_chans": study.channels, "features_only": True, "out_indices": tuple(stages)}
+    if rate := study.model.drop_path or drop_path:
+        arguments["drop_path_rate"] = rate
+    try:
+        if getattr(timm.models.get_pretrained_cfg(backbone), "fixed_input_size", False):
+            arguments["img_size"] = study.image_size
+        if not timm.is_model(backbone):
+            raise RuntimeError(suggest(backbone, timm.list_models()).partition("Choose")[0] + " See docs/models.md.")
+        with pretrained_arguments(backbone, study.model, start) as source:
+            encoder = timm.create_model(backbone, **arguments, **source)
+    except (RuntimeError, TypeError, IndexError, AssertionError) as error:
+        raise StudyError(f"'{backbone}' is no installed model, or timm cannot build it as asked. {error}") from None
+    if getattr(encoder, "output_fmt", "") == "NHWC":
+        encoder.register_forward_hook(_channels_first)
+    # Large depthwise filters stay as pretrained: on a CPU, their gradients cost as much as all the others.
+    for layer in encoder.modules():
+        if study.model.pretrained and isinstance(layer, nn.Conv2d) and layer.groups > 1 and layer.kernel_size[0] >= 7:
+            layer.requires_grad_(False)
+    return encoder
 
 
 @contextmanager
@@ -28,3 +55,12 @@ def pretrained_arguments(backbone: str, options: Network, start: bool) -> Iterat
             f"Download model.safetensors from huggingface.co/timm/{backbone} "
             "and give its path as model.weights, or set model.pretrained to false."
         ) from None
+
+
+def last_map(_: nn.Module, __: object, maps: list[Tensor]) -> Tensor:
+    """A forward hook."""
+    return maps[-1]
+
+
+def _channels_first(_: nn.Module, __: object, maps: list[Tensor]) -> list[Tensor]:
+    return [features.permute(0, 3, 1, 2) for features in maps]

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from fedscan.config.study import Network
+from fedscan.config.study import Study
 from fedscan.models._blocks import VggEncoder, double_convolution, doubling
 
 
@@ -23,5 +23,5 @@ class UNet(nn.Module):
         return self.head(features)
 
 
-def build(options: Network, start: bool) -> nn.Module:
-    return UNet(options.width)
+def build(study: Study, start: bool) -> nn.Module:
+    return UNet(study.model.width)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from fedscan.config.study import Network
+from fedscan.config.study import Study
 from fedscan.models._blocks import LEVELS, VggEncoder, double_convolution, doubling
 
 _NODES = [(level, column) for column in range(1, LEVELS) for level in range(LEVELS - column)]
@@ -28,5 +28,5 @@ class UNet2Plus(nn.Module):
         return torch.stack([head(node) for head, node in zip(self.heads, rows[0][1:], strict=True)]).mean(dim=0)
 
 
-def build(options: Network, start: bool) -> nn.Module:
-    return UNet2Plus(options.width)
+def build(study: Study, start: bool) -> nn.Module:
+    return UNet2Plus(study.model.width)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedscan.config.study import Network
+from fedscan.config.study import Study
 from fedscan.models._blocks import LEVELS, VggEncoder, convolution
 
 
@@ -37,6 +37,21 @@ class UNet3Plus(nn.Module):
                 else:
                     convolved = convolve_upsampled(conv, features[source], 2 ** (source - level))
                 parts.append(relu(norm(convolved)))
+            features[level] = self.fuse[level](torch.cat(parts, dim=1))
+        return self.head(features[0])
+
+    def plainly(self, images: Tensor) -> Tensor:
+        """As the paper draws it."""
+        features = self.down(images)
+        for level in reversed(range(LEVELS - 1)):
+            parts = []
+            for source, branch in enumerate(self.branches[level].children()):
+                scaled = features[source]
+                if source < level:
+                    scaled = functional.max_pool2d(scaled, 2 ** (level - source))
+                elif source > level:
+                    scaled = functional.interpolate(scaled, scale_factor=2 ** (source - level), mode="bilinear")
+                parts.append(branch(scaled))
             features[level] = self.fuse[level](torch.cat(parts, dim=1))
         return self.head(features[0])
 
@@ -76,5 +91,5 @@ def _halvings(features: Tensor, count: int) -> list[Tensor]:
     return pyramid
 
 
-def build(options: Network, start: bool) -> nn.Module:
-    return UNet3Plus(options.width)
+def build(study: Study, start: bool) -> nn.Module:
+    return UNet3Plus(study.model.width)

@@ -1,12 +1,11 @@
 """A light decoder on three stages of an ImageNet-22k ConvNeXt-T, with a head for whether there is a lesion."""
 
-import timm
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedscan.config.study import Network
-from fedscan.models._backbone import pretrained_arguments
+from fedscan.config.study import Study
+from fedscan.models._backbone import timm_encoder
 
 _BACKBONE = "convnext_tiny.fb_in22k"
 
@@ -15,10 +14,6 @@ class UNetConvNeXt(nn.Module):
     def __init__(self, encoder: nn.Module) -> None:
         super().__init__()
         self.encoder = encoder
-        # The 7×7 depthwise filters stay as pretrained: on a CPU, their gradients cost as much as all the others.
-        for layer in encoder.modules():
-            if isinstance(layer, nn.Conv2d) and layer.groups > 1:
-                layer.requires_grad_(False)
         # BatchNorm sits only on the fine skips, where scanners differ and FedBN helps. Deeper down, its statistics
         # would follow each hospital's share of normal images.
         self.skip_4 = _block(96, 32, 1, nn.BatchNorm2d(32))
@@ -49,11 +44,6 @@ def _joined(coarse: Tensor, fine: Tensor) -> Tensor:
     return torch.cat([functional.interpolate(coarse, size=fine.shape[2:], mode="bilinear"), fine], dim=1)
 
 
-def build(options: Network, start: bool) -> nn.Module:
-    with pretrained_arguments(_BACKBONE, options, start) as arguments:
-        # The fourth stage would double the bytes sent, and outlines no better.
-        return UNetConvNeXt(
-            timm.create_model(
-                _BACKBONE, in_chans=1, features_only=True, out_indices=(0, 1, 2), drop_path_rate=0.2, **arguments
-            )
-        )
+def build(study: Study, start: bool) -> nn.Module:
+    # The fourth stage would double the bytes sent, and outlines no better.
+    return UNetConvNeXt(timm_encoder(_BACKBONE, study, start, range(3), drop_path=0.2))

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedscan.config.study import Network
+from fedscan.config.study import Study
 from fedscan.models._backbone import pretrained_arguments
 
 _BACKBONE = "resnet18.a1_in1k"
@@ -32,6 +32,9 @@ class UNetResNet18(nn.Module):
             features = block.conv2(relu(norm(features)))
         return self.segmentation_head(features)
 
+    def plainly(self, images: Tensor) -> Tensor:
+        return self.segmentation_head(self.decoder(self.encoder(images)))
+
 
 def _convolve_doubled(features: Tensor, weight: Tensor) -> Tensor:
     """A 3×3 convolution after nearest-neighbour doubling, at four products a pixel instead of nine."""
@@ -40,7 +43,7 @@ def _convolve_doubled(features: Tensor, weight: Tensor) -> Tensor:
     return functional.conv_transpose2d(features, folded.unflatten(2, (4, 4)), stride=2, padding=1)
 
 
-def build(options: Network, start: bool) -> nn.Module:
-    with pretrained_arguments(_BACKBONE, options, start) as arguments:
+def build(study: Study, start: bool) -> nn.Module:
+    with pretrained_arguments(_BACKBONE, study.model, start) as arguments:
         weights = arguments.pop("pretrained") or None
         return UNetResNet18(smp.Unet(f"tu-{_BACKBONE}", encoder_weights=weights, in_channels=1, **arguments))

@@ -48,7 +48,8 @@ class SafeKitBuilder(Builder):
 
 def job_classes(config_file: str) -> list[str]:
     """Exactly the classes that our app names."""
-    return sorted(set(re.findall(r'"path": "([\w.]+)"', (bundled("app") / "config" / config_file).read_text())))
+    text = "".join(file.read_text() for file in bundled("app").rglob(config_file))
+    return sorted(set(re.findall(r'"path": "([\w.]+)"', text)))
 
 
 def _secure_site(resources: Settings) -> None:
@@ -63,7 +64,7 @@ def _secure_server(resources: Settings) -> None:
     resources["class_allow_list"] = job_classes("config_fed_server.json")
     resources["servers"][0] |= {
         "heart_beat_timeout": _SILENT_SECONDS,
-        "max_num_clients": MAX_SITES,
+        "max_num_clients": 2 * MAX_SITES,
         "admin_timeout": 300,
     }
     resources["snapshot_persistor"]["args"]["storage"] = {"path": _STORAGE, "args": {"root_dir": "fedscan/snapshots"}}

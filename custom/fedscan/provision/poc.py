@@ -10,15 +10,16 @@ from pathlib import Path
 import yaml
 
 from fedscan.config.site import SITE_FILE, Dataset, Policy, share_of_cores
+from fedscan.config.study import Study
 from fedscan.errors import FedscanError
 from fedscan.provision.kits import shipped_project
 
 
-def prepare_poc(workspace: Path, sites: Mapping[str, Dataset], dataset: str, port: int) -> Path:
+def prepare_poc(workspace: Path, sites: Mapping[str, Dataset], study: Study, port: int) -> Path:
     """Gives the folder of kits."""
     project = shipped_project()
     server, *_, admin = project["participants"]
-    clients = [{"name": name, "type": "client", "org": "hospital"} for name in sites]
+    clients = [{"name": name, "type": "client", "org": "hospital"} for name in (*sites, *study.edges_of(list(sites)))]
     project["participants"] = [server | {"fed_learn_port": port}, *clients, admin]
     with tempfile.NamedTemporaryFile("w", suffix=".yml") as file:
         yaml.safe_dump(project, file)
@@ -30,10 +31,15 @@ def prepare_poc(workspace: Path, sites: Mapping[str, Dataset], dataset: str, por
     if prepared.returncode or not kits.exists():
         raise FedscanError(f"{workspace}: NVFlare could not prepare it. {prepared.stdout} {prepared.stderr}")
     workspace.chmod(0o700)
-    policy = Policy(min_sites=min(len(sites), Policy().min_sites))
+    # One person holds every site, so the policy is the strictest that the study can run under.
+    groups = study.edges_of(list(sites)).values() if study.legs > 1 else ()
+    policy = Policy(
+        min_sites=min(Policy().min_sites, study.quorum or len(sites), *map(len, groups)),
+        share_own_model=study.shows_own_model or study.ensemble or study.warm_up_passes > 0,
+    )
     for name, offered in sites.items():
         site_file = {
-            "datasets": {dataset: offered.model_dump(mode="json", exclude_defaults=True)},
+            "datasets": {study.dataset: offered.model_dump(mode="json", exclude_defaults=True)},
             "policy": policy.model_dump(mode="json", exclude_none=True),
             "threads": share_of_cores(len(sites)),
         }

@@ -16,6 +16,7 @@ from nvflare.lighter.constants import ProvFileName
 from nvflare.lighter.utils import verify_folder_signature
 
 from fedscan import __version__
+from fedscan.config.document import is_edge
 from fedscan.config.site import SITE_FILE, Dataset, load_site_file
 from fedscan.config.study import Study
 from fedscan.errors import FedscanError
@@ -99,7 +100,11 @@ def _settings(kit: Path) -> str:
 def _site_file(kit: Path) -> str:
     path = kit / "local" / SITE_FILE
     site = load_site_file(path)
-    if not site.datasets:
+    if site.gpus:
+        from fedscan.tasks.hardware import use_gpus
+
+        use_gpus(site.gpus)
+    if not (site.datasets or site.models or is_edge(settings_in(kit)["client"]["fqsn"])):
         raise FedscanError(f"{path}: offers no dataset. Add 'NAME: FOLDER' under 'datasets'.")
     return ", ".join(f"{rule} {json.dumps(value)}" for rule, value in site.policy)
 

@@ -8,12 +8,15 @@ import yaml
 from rich.filesize import decimal
 
 from fedscan.artifacts.gallery import GALLERY_FILE, Gallery
-from fedscan.artifacts.results import GLOBAL, OWN, POOLED, RESULTS_FILE, Results, alone
+from fedscan.artifacts.results import OWN, RESULTS_FILE, Results
+from fedscan.config.stages import TRIAL_MODELS
 from fedscan.errors import FedscanError
 from fedscan.files import write_atomically
-from fedscan.metrics.catalogue import METRICS, across_sites
 from fedscan.report import plots
-from fedscan.report.verdict import headline, verdict
+from fedscan.report.folds import fold_rows
+from fedscan.report.score_plots import score_curves
+from fedscan.report.titles import model_titles
+from fedscan.report.verdict import headline, verdict, warnings
 
 REPORT_FILE = "report.html"
 
@@ -21,23 +24,30 @@ REPORT_FILE = "report.html"
 def write_report(folder: Path) -> Path:
     folder = find_results(folder)
     results = Results.read(folder / RESULTS_FILE)
+    places = (GALLERY_FILE, f"sites/*/{GALLERY_FILE}")
     galleries = [
-        Gallery.read(path) for path in (*folder.glob(GALLERY_FILE), *sorted(folder.glob(f"sites/*/{GALLERY_FILE}")))
+        Gallery.read(path)
+        for place in places
+        for site in sorted(folder.glob(place))
+        for path in (site, *sorted(site.parent.glob(f"*/{GALLERY_FILE}")))
     ]
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
+        loader=jinja2.PackageLoader(__package__), autoescape=True, undefined=jinja2.StrictUndefined
     )
     environment.filters |= {"size": decimal, "base64": lambda data: base64.b64encode(data).decode(), "verdict": verdict}
-    overall = results.overall(OWN)
+    environment.globals |= {"model_titles": model_titles}
+    together = results.together.get(OWN)
     page = environment.get_template("page.html").render(
         results=results,
         study=results.study,
+        catalogue=results.catalogue,
         headline=headline(results),
-        overall=overall,
-        gain=across_sites((site.gain for site in results.sites.values()), bounds=(-1, 1)),
-        metrics={name: metric for name, metric in METRICS.items() if name in overall},
-        models=_model_titles(results),
-        alone=alone,
+        warnings=list(warnings(results)),
+        overall=results.overall(OWN),
+        together=together,
+        trials={task: results.stages[task] for task in TRIAL_MODELS if task in results.stages},
+        fold_rows=list(fold_rows(results)),
+        score_curves=score_curves(together) if together else None,
         curves=plots.learning_curves(results) if results.rounds else None,
         profiles=plots.site_profiles(results),
         galleries=galleries,
@@ -60,15 +70,3 @@ def find_results(folder: Path) -> Path:
                     f"{folder}: holds several runs, such as {first.parent} and {second.parent}. Name one."
                 )
     raise FedscanError(f"{folder}: holds no {RESULTS_FILE}. Name a run, a downloaded job or a site's results.")
-
-
-def _model_titles(results: Results) -> dict[str, str]:
-    scored = {model for site in results.sites.values() for model in site.models}
-    own = "Federated, then fine-tuned" if results.study.fine_tune_epochs else "Federated"
-    titles = {
-        OWN: own + (", each site's own" if GLOBAL in scored else ""),
-        GLOBAL: "Federated, the global model",
-        POOLED: "All data pooled",
-        **{alone(site): f"{site} alone" for site in results.sites},
-    }
-    return {model: title for model, title in titles.items() if model in scored}

@@ -10,31 +10,33 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from fedscan.artifacts.results import Results
-from fedscan.metrics.catalogue import METRICS, across_sites
 
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")  # Okabe and Ito's.
-_OVERALL = "all sites"
-_TITLE: dict[str, Any] = {"loc": "left", "fontsize": 11}
+_OVERALL = "mean of the sites"
+TITLE: dict[str, Any] = {"loc": "left", "fontsize": 11}
 
 
 def learning_curves(results: Results) -> bytes:
-    validation = {e.round: e.validation | {_OVERALL: across_sites(e.validation.values())} for e in results.rounds}
+    catalogue = results.catalogue
+    validation = {
+        e.round: e.validation | {_OVERALL: catalogue.across_sites(e.validation.values())} for e in results.rounds
+    }
     panels = {"Training loss": {entry.round: entry.loss for entry in results.rounds}}
-    for name in (name for name, metric in METRICS.items() if metric.merit):
+    for name in (name for name, metric in catalogue.items() if metric.merit):
         values = {n: {site: s[name].value for site, s in sites.items() if name in s} for n, sites in validation.items()}
-        if any(values.values()):
-            panels[f"{METRICS[name].title}, validation"] = values
-    figure, all_axes = _figure(len(panels))
+        panels[f"{catalogue[name].title}, validation"] = values
+    panels = {title: values for title, values in panels.items() if any(values.values())} or panels
+    figure, all_axes = figure_of(len(panels))
     for axes, (title, values) in zip(all_axes, panels.items(), strict=True):
         _draw_curves(axes, title, values, results)
-    return _svg(figure)
+    return as_svg(figure)
 
 
 def site_profiles(results: Results) -> bytes | None:
     described = {name: site.data for name, site in results.sites.items() if site.data.intensities}
     if not described:
         return None
-    figure, (labels, sizes, intensities) = _figure(3)
+    figure, (labels, sizes, intensities) = figure_of(3)
     names = sorted({label for data in described.values() for label in data.labels})
     for index, (site, data) in enumerate(described.items()):
         style = _style(site, results)
@@ -48,17 +50,17 @@ def site_profiles(results: Results) -> bytes | None:
         range(len(names)), [textwrap.shorten(name, 24, placeholder="…") for name in names], parse_math=False
     )
     labels.tick_params(axis="x", labelrotation=20 * (len(names) > 4))
-    labels.set_title("Labels, share of cases", **_TITLE)
+    labels.set_title("Labels, share of cases", **TITLE)
     sizes.set(xlabel="Width", ylabel="Height", xlim=(0, sizes.get_xlim()[1] * 1.1), ylim=(0, sizes.get_ylim()[1] * 1.1))
-    sizes.set_title("Size, median and middle 80%", **_TITLE)
+    sizes.set_title("Size, median and middle 80%", **TITLE)
     intensities.set(xticks=[0, 1], xticklabels=["black", "white"], ylim=(0, None))
-    intensities.set_title("Intensity, share of pixels", **_TITLE)
-    return _svg(figure)
+    intensities.set_title("Intensity, share of pixels", **TITLE)
+    return as_svg(figure)
 
 
-def _figure(panels: int) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(11, 3.3))
-    figure.subplots_adjust(left=0.05, right=0.99, top=0.9, bottom=0.25, wspace=0.24)
+def figure_of(panels: int, height: float = 3.3) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(11, height))
+    figure.subplots_adjust(left=0.06, right=0.99, top=0.9, bottom=0.25, wspace=0.24)
     all_axes = list(figure.subplots(1, panels, squeeze=False)[0])
     for axes in all_axes:
         axes.grid(axis="y", color="#e6e9ed")
@@ -67,10 +69,13 @@ def _figure(panels: int) -> tuple[Figure, list[Axes]]:
     return figure, all_axes
 
 
-def _svg(figure: Figure) -> bytes:
+def as_svg(figure: Figure, columns: int = 8) -> bytes:
     lines = {str(line.get_label()): line for axes in figure.axes for line in axes.lines}
     figure.legend(
-        handles=[line for name, line in lines.items() if name[0] != "_"], loc="lower center", ncols=8, frameon=False
+        handles=[line for name, line in lines.items() if name[0] != "_"],
+        loc="lower center",
+        ncols=columns,
+        frameon=False,
     )
     svg = io.BytesIO()
     figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
@@ -92,6 +97,8 @@ def _draw_curves(axes: Axes, title: str, values: dict[int, dict[str, float]], re
             axes.plot(list(values), series, ".-", **_style(site, results))
     if results.best_round:
         axes.axvline(results.best_round, color="#8a94a0", linestyle="--", linewidth=1, label="kept round")
-    axes.set_title(title, **_TITLE)
+    if results.study.pruning:
+        axes.axvline(results.study.last_dense_round + 0.5, color="#d55e00", linestyle=":", label="pruning")
+    axes.set_title(title, **TITLE)
     axes.set(xlabel="Round", ylim=(0, None))
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))

@@ -1,7 +1,17 @@
-"""Says in words whether joining was worth it, and no more than the intervals support."""
+"""Says in words what a run shows, and no more than the intervals support."""
 
-from fedscan.artifacts.results import Results
+from collections.abc import Iterator, Mapping
+
+from fedscan.artifacts.results import ALONE, OWN, Results
+from fedscan.config.stages import TRIAL_MODELS
 from fedscan.metrics.estimates import Estimate
+from fedscan.metrics.generation import MOST_COPIES
+
+_SKILLS = {
+    "segmentation": ("outlines lesions", "Dice"),
+    "classification": ("tells the classes apart", "AUC"),
+    "detection": ("finds lesions", "AP50"),
+}
 
 
 def verdict(gain: Estimate | None, higher_is_better: bool = True) -> str:
@@ -15,16 +25,46 @@ def verdict(gain: Estimate | None, higher_is_better: bool = True) -> str:
 def headline(results: Results) -> str:
     if results.status != "finished":
         return "This run has not finished, so it cannot say yet."
+    if results.study.task == "generation":
+        return " ".join(_of_trials(results)) or "This run cannot say, since no site trained with generated images."
     if not results.study.baselines:
         return "This run cannot say, since no site also trained alone. Run it with --baselines, or 'baselines: true'."
-    by_verdict: dict[str, list[str]] = {}
-    for name, site in results.sites.items():
-        by_verdict.setdefault(verdict(site.gain.get("dice")), []).append(name)
+    gains = {name: site.gain.get(results.catalogue.lead) for name, site in results.sites.items()}
+    return f"The federated model {_compared(gains, results.study.task, 'training alone')}."
+
+
+def warnings(results: Results) -> Iterator[str]:
+    """What a reader of the scores must not miss."""
+    if results.study.privacy and results.best_round and len(results.rounds) < results.study.rounds:
+        yield f"Training stopped after round {len(results.rounds)}, since another would have passed the privacy budget."
+    for name, site in results.sites.items() if results.study.task == "generation" else ():
+        scores = site.models.get(OWN, {})
+        if scores and not site.held_out:
+            yield f"{name} has one patient, so its scores are not held out: they compare samples with training images."
+        if "copies" in scores and scores["copies"].value > max(MOST_COPIES, scores["real_copies"].value):
+            yield (
+                f"The generator copies {name}'s training images: {scores['copies'].value:.0%} of its samples are far "
+                "nearer to one than real images are. Treat the generator and its samples as patient data."
+            )
+
+
+def _of_trials(results: Results) -> Iterator[str]:
+    for task, trial in ((task, results.stages[task]) for task in TRIAL_MODELS if task in results.stages):
+        gains = {
+            name: site.gain_by_generating.get(ALONE, {}).get(trial.catalogue.lead) for name, site in trial.sites.items()
+        }
+        yield f"With generated images, a site's {TRIAL_MODELS[task]} {_compared(gains, task, 'training without them')}."
+        if "better" not in map(verdict, gains.values()):
+            yield "They were not shown to help."
+
+
+def _compared(gains: Mapping[str, Estimate | None], task: str, other: str) -> str:
+    skill, metric = _SKILLS[task]
     clauses = {
-        "better": "outlines lesions better than training alone at",
-        "worse": "outlines lesions worse than training alone at",
-        "no clear difference": "shows no clear difference in Dice from training alone at",
+        "better": f"{skill} better than {other} at",
+        "worse": f"{skill} worse than {other} at",
+        "no clear difference": f"shows no clear difference in {metric} from {other} at",
         "too few cases to say": "has too few test cases to be compared at",
     }
-    found = [f"{clause} {', '.join(by_verdict[kind])}" for kind, clause in clauses.items() if kind in by_verdict]
-    return f"The federated model {'; '.join(found)}."
+    found = {kind: [name for name, gain in gains.items() if verdict(gain) == kind] for kind in clauses}
+    return "; ".join(f"{clauses[kind]} {', '.join(names)}" for kind, names in found.items() if names)

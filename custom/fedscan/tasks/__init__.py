@@ -2,6 +2,7 @@
 
 from fedscan import registry
 from fedscan.algorithms.fixed_point import Weights
+from fedscan.artifacts.model import ModelCard
 from fedscan.config.study import Study
 from fedscan.tasks.base import Task
 from fedscan.tasks.hardware import reuse_freed_memory
@@ -13,8 +14,10 @@ def build_task(study: Study, *, start: bool = False) -> Task:
     return task
 
 
-def trained_task(study: Study, weights: Weights) -> Task:
+def trained_task(card: ModelCard, weights: Weights) -> Task:
+    """Ready to predict with, and no longer to train."""
     reuse_freed_memory()
-    task = build_task(study)
-    task.load_weights(weights)
-    return task
+    task = build_task(card.study)
+    task.threshold = card.threshold
+    task.deploy(weights)
+    return task.eval()

@@ -1,6 +1,7 @@
 """Augments a whole batch at once. Images run from 0 to 1 on the way in, and are standardised on the way out."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from monai.transforms import RandScaleIntensity, RandShiftIntensity
@@ -8,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 _LEFT_UNWARPED = 0.4
+_LEAST_IN_VIEW = 0.25  # Of a box's area.
 # MONAI's channel-wise transforms treat each image by itself when the batch stands in for the channels.
 _BRIGHTNESS_AND_CONTRAST = (
     RandScaleIntensity(0.15, prob=1, channel_wise=True),
@@ -15,34 +17,57 @@ _BRIGHTNESS_AND_CONTRAST = (
 )
 
 
+class Augmented(NamedTuple):
+    images: Tensor
+    masks: Tensor
+    warps: Tensor  # For each image, the (2, 3) map from its new coordinates to its old ones, both from -1 to 1.
+
+    def boxes(self, corners: Tensor) -> Tensor:
+        """Moves (N, boxes, 4) corners, from 0 to 1. A box that leaves the image becomes empty."""
+        inverse = torch.linalg.inv(self.warps[:, :, :2]).transpose(1, 2)
+        centres = (corners[..., :2] + corners[..., 2:] - 1 - self.warps[:, None, :, 2]) @ inverse
+        # Lesions are rounded, so the ellipse inside a box turns. Turning its corners would inflate it.
+        reaches = ((corners[..., 2:] - corners[..., :2]).square() @ inverse.square()).sqrt()
+        moved = (torch.cat([centres - reaches, centres + reaches], dim=2).clamp(-1, 1) + 1) / 2
+        in_view = (moved[..., 2:] - moved[..., :2]).prod(dim=2, keepdim=True)
+        return moved * (in_view > _LEAST_IN_VIEW * reaches.prod(dim=2, keepdim=True))
+
+
 def standardise(images: Tensor) -> Tensor:
     """In plain tensor operations, which ONNX can hold."""
-    centred = images - images.mean(dim=(2, 3), keepdim=True)
-    return centred / centred.square().mean(dim=(2, 3), keepdim=True).sqrt().clamp(min=1e-8)
+    centred = images - images.mean(dim=(1, 2, 3), keepdim=True)
+    return centred / centred.square().mean(dim=(1, 2, 3), keepdim=True).sqrt().clamp(min=1e-8)
 
 
-def augment(images: Tensor, masks: Tensor, recipe: str) -> tuple[Tensor, Tensor]:
+def augment(images: Tensor, recipe: str, masks: Tensor | None = None) -> Augmented:
+    masks = images[:, :0] if masks is None else masks
+    unwarped = torch.eye(2, 3, device=images.device).expand(len(images), 2, 3)
     if recipe == "none":
-        return standardise(images), masks
+        return Augmented(standardise(images), masks, unwarped)
     is_paper_1 = recipe == "perspective"
-    grid = _warps(images, zoom=0.15 if is_paper_1 else 0.3, perspective=is_paper_1)
-    both = torch.cat([images, masks], dim=1)
-    warped = functional.grid_sample(both, grid, align_corners=False)
+    warps = _quarter_turns(images) if recipe == "any-way-up" else _warps(images, zoom=0.15 if is_paper_1 else 0.3)
     if recipe == "standard":  # Warping smooths speckle, so a network must also see images as sharp as it will be given.
-        warped = torch.where(_chance(images, _LEFT_UNWARPED).bool(), both, warped)
-    images, masks = warped.split(1, dim=1)
+        warps = torch.where(_chance(images, _LEFT_UNWARPED)[:, 0].bool(), unwarped, warps)
+    grid = functional.affine_grid(warps, list(images.shape), align_corners=False)
+    if is_paper_1:
+        tilt = torch.cat([_uniform(images, 0.1), _uniform(images, 0.1)], dim=3) * _chance(images, 0.5)
+        grid = grid / (1 + (grid * tilt).sum(dim=3, keepdim=True))
+    warped = functional.grid_sample(torch.cat([images, masks], dim=1), grid, align_corners=False)
+    images, masks = warped.split([images.shape[1], masks.shape[1]], dim=1)
     if is_paper_1:
         images = images + 0.03 * torch.randn_like(images) * _chance(images, 0.2)
     else:
         images = images.clamp(0, 1) ** _uniform(images, 0.4).exp()  # Scanners differ most in their grey curve.
+    if images.shape[1] > 1:  # Stains differ from one laboratory to the next.
+        images = images * images.new_empty(len(images), 3, 1, 1).uniform_(0.9, 1.1)
     images = standardise(images)
     for transform in _BRIGHTNESS_AND_CONTRAST:
         transform.set_random_state(int(torch.randint(2**31, ())))
         images = _plain(transform(images))
-    return images, masks
+    return Augmented(images, masks, warps)
 
 
-def _warps(images: Tensor, *, zoom: float, perspective: bool) -> Tensor:
+def _warps(images: Tensor, *, zoom: float) -> Tensor:
     """A random flip, turn, zoom, stretch and shift for each image. Sampling through it also crops and pads."""
     angle, scale, stretch = (
         _uniform(images, math.radians(15)),
@@ -50,13 +75,17 @@ def _warps(images: Tensor, *, zoom: float, perspective: bool) -> Tensor:
         _uniform(images, 0.15).exp(),
     )
     across, down = scale * stretch * (1 - 2 * _chance(images, 0.5)), scale / stretch
-    rows = (angle.cos() * across, -angle.sin() * down, _uniform(images, 0.2))
-    rows += (angle.sin() * across, angle.cos() * down, _uniform(images, 0.2))  # type: ignore[assignment]
-    grid = functional.affine_grid(torch.cat(rows, dim=1).view(-1, 2, 3), list(images.shape), align_corners=False)
-    if perspective:
-        tilt = torch.cat([_uniform(images, 0.1), _uniform(images, 0.1)], dim=3) * _chance(images, 0.5)
-        grid = grid / (1 + (grid * tilt).sum(dim=3, keepdim=True))
-    return grid
+    return _matrices(angle, across, down, _uniform(images, 0.2), _uniform(images, 0.2))
+
+
+def _quarter_turns(images: Tensor) -> Tensor:
+    angle, flip = _uniform(images, 2).floor() * (math.pi / 2), 1 - 2 * _chance(images, 0.5)
+    return _matrices(angle, flip, flip.abs(), 0 * flip, 0 * flip)
+
+
+def _matrices(angle: Tensor, across: Tensor, down: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    entries = angle.cos() * across, -angle.sin() * down, x, angle.sin() * across, angle.cos() * down, y
+    return torch.cat(entries, dim=1).view(-1, 2, 3)
 
 
 def _uniform(images: Tensor, reach: float) -> Tensor:

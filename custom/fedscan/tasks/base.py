@@ -3,45 +3,50 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import lightning
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from fedscan.algorithms import pruning
 from fedscan.algorithms.fixed_point import Weights
 from fedscan.artifacts.gallery import Picture
 from fedscan.config.study import Study
 from fedscan.data.case import Case
+from fedscan.data.examine import Sample
 from fedscan.data.regions import Mask, Pixels
-from fedscan.errors import ModelError
-from fedscan.metrics.estimates import CaseScores
+from fedscan.errors import ModelError, StudyError
+from fedscan.metrics.estimates import CaseScores, Values, columns_of
+from fedscan.metrics.tallies import CaseTallies, Tallier
 from fedscan.models import build_network
-from fedscan.tasks.hardware import best_device, mixed_precision
+from fedscan.tasks.hardware import best_device, mixed_precision, on_every_gpu
+from fedscan.tasks.shelf import Batch, Shelf
 
 Item = TypeVar("Item")
-Sample = NDArray[Any]
-Rows = list[dict[str, float]]
+Rows = list[dict[str, Any]]
+Evidence = CaseScores | CaseTallies
 
-_WARM_UP = 0.08  # As a share of all training.
+WARM_UP = 0.08  # As a share of all training.
 _FINAL_RATE = 0.02
-_MOST_IMAGES, _MOST_PIXELS = 8, 8_000_000
+_MOST_IMAGES, _MOST_PIXELS = 16, 8_000_000
 
 
 class Task(lightning.LightningModule, ABC):
+    tallier_kind: type[Tallier] | None = None  # None if its scores are means over cases.
+    betas = (0.9, 0.999)
+
     def __init__(self, study: Study, *, start: bool = False) -> None:
         super().__init__()
+        self.automatic_optimization = False
         self.study = study
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(study.seed)
-            self.network = build_network(study.model, start=start)
-        self.network.to(memory_format=torch.channels_last)
-        self.to(best_device())
-        self.optimizer = self.new_optimizer()
+        self.threshold: float | None = None
         self.span = (0.0, 1.0)  # The part of the whole schedule that the next `fit` covers.
         self.anchor: list[Tensor] = []  # FedProx pulls the weights towards these.
         self.losses: list[Tensor] = []
+        self.find_gradients: Callable[[Batch], Tensor] = self.backward_pass
+        self._build(start)
 
     @property
     @abstractmethod
@@ -53,61 +58,81 @@ class Task(lightning.LightningModule, ABC):
         """What training keeps of a case. Raises UnusableFile if the case does not suit the task."""
 
     @abstractmethod
-    def loss(self, batch: Tensor) -> Tensor:
-        """Augments a stack of samples and gives its loss."""
+    def loss(self, batch: Batch) -> Tensor:
+        """Augments a batch and gives its loss."""
 
     @abstractmethod
-    def score_samples(self, batch: Tensor) -> Rows:
-        """Quick scores at the working size, for validation."""
+    def score_samples(self, batch: Batch, final: bool) -> Rows:
+        """A row for each sample. Unless `final`, it may cut corners."""
 
     @abstractmethod
-    def score_cases(self, cases: Sequence[Case]) -> CaseScores:
-        """Full scores at each image's own size, made just as `predict` would."""
-
-    @abstractmethod
-    def illustrate(self, cases: Sequence[Case], scores: CaseScores) -> list[Picture]:
+    def illustrate(self, shelf: Shelf, values: Values) -> list[Picture]:
         """Pictures of telling cases, for a site's own report."""
 
-    def run_network(self, images: Tensor) -> Any:
+    def shelve(self, shelf: Shelf) -> Shelf:
+        """A task may hold its samples in another form."""
+        return shelf
+
+    def balanced(self, training: Shelf) -> Shelf:
+        """A task may add made-up samples of its rare classes."""
+        return training
+
+    def meet(self, site: str, training: Shelf) -> None:
+        """Tells the task where it trains, and on what."""
+
+    @torch.no_grad()
+    def score(self, shelf: Shelf, *, final: bool = False) -> Evidence:
+        """With `final`, cases are answered just as `predict` would."""
+        self.eval()
+        rows = [row for batch in shelf.batches() for row in self.score_samples(batch, final)]
+        return self.evidence(columns_of(rows), shelf.cases)
+
+    @property
+    def tallier(self) -> Tallier | None:
+        return self.tallier_kind(self.study, self.threshold) if self.tallier_kind else None
+
+    def evidence(self, values: Values, cases: Sequence[Case]) -> Evidence:
+        groups = [case.group for case in cases]
+        if tallier := self.tallier:
+            return CaseTallies(values, groups, [case.stratum for case in cases], tallier)
+        return CaseScores(values, groups)
+
+    def run_network(self, images: Tensor, network: nn.Module | None = None) -> Any:
         with mixed_precision(self.study, self.device):
-            return self.network(images.to(self.device, memory_format=torch.channels_last))
+            images = images.to(self.device, memory_format=torch.channels_last)
+            return on_every_gpu(self.network if network is None else network)(images)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for layer in self.frozen_layers():
+            layer.training = False
+        return self
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return self.optimizer  # Always the same one, so that its moments carry from round to round.
 
-    def training_step(self, batch: Tensor, index: int) -> Tensor:
+    def training_step(self, batch: Batch, index: int) -> None:
         first, last = self.span
         progress = first + (last - first) * (index + 0.5) / self.trainer.num_training_batches
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak_lr"] * learning_rate_factor(progress)
-        loss = self.loss(batch)
-        self.losses.append(loss.detach())
-        return loss
+        self.optimizer.zero_grad()
+        self.losses.append(self.find_gradients(batch))
+        self.adjust_gradients()
+        self.optimizer.step()
 
-    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+    def backward_pass(self, batch: Batch) -> Tensor:
+        loss = self.loss(batch)
+        loss.backward()
+        return loss.detach()
+
+    def adjust_gradients(self) -> None:
         # The gradient of FedProx's mu/2·|w − anchor|², added directly.
         for parameter, anchor in zip(self.parameters(), self.anchor, strict=False):
             if parameter.grad is not None:
                 parameter.grad.add_(parameter.detach() - anchor, alpha=self.study.proximal_mu)
         if self.study.optimizer.max_gradient_norm:
             nn.utils.clip_grad_norm_(self.parameters(), self.study.optimizer.max_gradient_norm, foreach=True)
-
-    def weights(self) -> Weights:
-        return {name: to_array(tensor) for name, tensor in self.network.state_dict().items()}
-
-    def load_weights(self, weights: Weights, *, partial: bool = False) -> None:
-        try:
-            mismatch = self.network.load_state_dict(
-                {n: torch.from_numpy(w) for n, w in weights.items()}, strict=not partial
-            )
-        except RuntimeError:
-            mismatch = None
-        if mismatch is None or mismatch.unexpected_keys:
-            raise ModelError(f"The weights are not those of {self.study.model.name}. Use files from one run.")
-
-    def batch_norm_names(self) -> list[str]:
-        layers = (item for item in self.network.named_modules() if isinstance(item[1], nn.modules.batchnorm._BatchNorm))
-        return [f"{prefix}.{name}" for prefix, layer in layers for name in layer.state_dict()]
 
     def new_optimizer(self, pace: float = 1) -> torch.optim.Optimizer:
         options = self.study.optimizer
@@ -119,7 +144,90 @@ class Task(lightning.LightningModule, ABC):
         ]
         if options.name == "sgd":
             return torch.optim.SGD(groups, momentum=0.9, weight_decay=options.weight_decay, fused=True)
-        return torch.optim.AdamW(groups, weight_decay=options.weight_decay, fused=True)
+        return torch.optim.AdamW(groups, betas=self.betas, weight_decay=options.weight_decay, fused=True)
+
+    def frozen_layers(self) -> list[nn.Module]:
+        return list(self.network.get_submodule("encoder").modules()) if self.study.model.frozen else []
+
+    def weights(self, *, trained_only: bool = False) -> Weights:
+        skipped = ("encoder.",) if trained_only and self.frozen_layers() else ()
+        return {n: to_array(tensor) for n, tensor in self.network.state_dict().items() if not n.startswith(skipped)}
+
+    def update(self) -> Weights:
+        """What the site sends. A frozen backbone is no part of it."""
+        return self.weights(trained_only=True)
+
+    def take_in(self, average: Weights) -> None:
+        """Lays an average of updates over the weights."""
+        self.load_weights(average, partial=True)
+
+    def local_weights(self) -> Weights:
+        """What an average may not restore."""
+        state = self.network.state_dict()
+        return {name: to_array(state[name]) for name in self.batch_norm_names()}
+
+    def load_weights(self, weights: Weights, *, partial: bool = False) -> None:
+        """Whole weights bring their own shape, pruned or not."""
+        if self.study.pruning and not partial:
+            self._fit_shape_to(weights)
+        try:
+            tensors = {name: torch.from_numpy(tensor) for name, tensor in weights.items()}
+            mismatch = self.network.load_state_dict(tensors, strict=not partial)
+        except RuntimeError:
+            mismatch = None
+        if mismatch is None or mismatch.unexpected_keys:
+            raise ModelError(f"The weights are not those of {self.study.model.name}. Use files from one run.")
+
+    def deploy(self, weights: Weights) -> None:
+        """Loads a saved model in its quickest form."""
+        self.load_weights(weights)
+
+    def batch_norm_names(self) -> list[str]:
+        frozen = set(self.frozen_layers())
+        return [
+            f"{prefix}.{name}"
+            for prefix, layer in self.network.named_modules()
+            if isinstance(layer, nn.modules.batchnorm._BatchNorm) and layer not in frozen
+            for name in layer.state_dict()
+        ]
+
+    def prune(self) -> None:
+        assert self.study.pruning
+        example = torch.zeros(2, self.study.channels, self.study.image_size, self.study.image_size)
+        self.network.to("cpu", memory_format=torch.contiguous_format)
+        pruning.prune(self.network, example, self.study.pruning, frozen=set(self.frozen_layers()))
+        self._settle(is_pruned=True)
+
+    def _build(self, start: bool = False) -> None:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(self.study.seed)
+            self.network = build_network(self.study, start=start)
+        if self.study.model.frozen:
+            if not hasattr(self.network, "encoder"):
+                raise StudyError(f"{self.study.model.name} has no backbone to freeze. Remove 'model.frozen'.")
+            self.network.get_submodule("encoder").requires_grad_(False)
+        if self.study.privacy:
+            from fedscan.tasks.private_training import without_batch_norm
+
+            self.network = without_batch_norm(self.network, self.study)
+        self._settle(is_pruned=False)
+
+    def _fit_shape_to(self, weights: Weights) -> None:
+        shapes = {name: tensor.shape for name, tensor in weights.items()}
+        if self.is_pruned and shapes != self._shapes():
+            self._build()
+        if shapes != self._shapes():
+            pruning.shrink_to(self.network, shapes)
+            self._settle(is_pruned=True)
+
+    def _shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: tuple(tensor.shape) for name, tensor in self.network.state_dict().items()}
+
+    def _settle(self, *, is_pruned: bool) -> None:
+        self.is_pruned = is_pruned
+        self.network.to(memory_format=torch.channels_last)
+        self.to(best_device())
+        self.optimizer = self.new_optimizer()
 
 
 def in_batches(items: Iterable[Item], pixels_of: Callable[[Item], int]) -> Iterator[list[Item]]:
@@ -136,7 +244,7 @@ def in_batches(items: Iterable[Item], pixels_of: Callable[[Item], int]) -> Itera
 
 def learning_rate_factor(progress: float) -> float:
     """A short warm-up, then one cosine over all the rounds."""
-    return min(1, progress / _WARM_UP) * (_FINAL_RATE + (1 - _FINAL_RATE) * (1 + math.cos(math.pi * progress)) / 2)
+    return min(1, progress / WARM_UP) * (_FINAL_RATE + (1 - _FINAL_RATE) * (1 + math.cos(math.pi * progress)) / 2)
 
 
 def to_array(tensor: Tensor) -> NDArray[Any]:

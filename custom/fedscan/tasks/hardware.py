@@ -2,15 +2,39 @@
 
 import ctypes
 import platform
+from collections.abc import Sequence
 
 import cv2
 import torch
+from lightning.fabric.strategies import DataParallelStrategy
+from torch import nn
 
 from fedscan.config.study import Study
+from fedscan.errors import RunError
+
+_allowed_gpus: list[torch.device] | None = None
+
+
+def use_gpus(numbers: Sequence[int] | None) -> None:
+    """None means the first, if there is one."""
+    global _allowed_gpus
+    count = torch.cuda.device_count()
+    if missing := [number for number in numbers or () if number >= count]:
+        raise RunError(f"its site file lists GPU {missing[0]}, and it has {count}, numbered from 0. Correct 'gpus'.")
+    _allowed_gpus = None if numbers is None else [torch.device("cuda", number) for number in numbers]
 
 
 def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if _allowed_gpus is None:
+        return torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
+    return _allowed_gpus[0] if _allowed_gpus else torch.device("cpu")
+
+
+def on_every_gpu(network: nn.Module) -> nn.Module:
+    """Shares each batch out within this process, since NVFlare's job process cannot be copied."""
+    if len(_allowed_gpus or ()) < 2:
+        return network
+    return DataParallelStrategy(parallel_devices=_allowed_gpus).setup_module(network)
 
 
 def mixed_precision(study: Study, device: torch.device) -> torch.autocast:

@@ -5,68 +5,102 @@ import math
 import warnings
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 
 import lightning
 import numpy as np
 import torch
 from lightning.fabric.plugins.environments import LightningEnvironment
-from torch import Tensor
 
+from fedscan.algorithms.balancing import Indices, draw_epoch
 from fedscan.algorithms.fixed_point import Weights
-from fedscan.data.examine import Examined
 from fedscan.data.survey import Survey
 from fedscan.errors import RunError
-from fedscan.metrics.catalogue import across_sites, improves, merit
-from fedscan.metrics.estimates import CaseScores
-from fedscan.tasks.base import Task, to_array
+from fedscan.metrics.catalogue import catalogue_of, improves
+from fedscan.tasks.base import Evidence, Task, to_array
+from fedscan.tasks.shelf import Batch, Shelf
 
 logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
 warnings.filterwarnings("ignore", module=r"lightning\.pytorch")
 
-_SCORING_BATCH = 16
-_Stored = tuple[Survey, Examined]
+GENTLE_PACE = 0.2  # For going on from a trained model.
 
 
 class Learner:
     def __init__(self, task: Task, surveys: Sequence[Survey], name: str, is_stopped: Callable[[], bool]) -> None:
-        self.task = task
-        self._name = name
-        self._is_stopped = is_stopped
-        self._train = [(survey, item) for survey in surveys for item in survey.of_split("train")]
-        self._validation = [[(survey, item) for item in survey.of_split("validation")] for survey in surveys]
+        self.task, self._study = task, task.study
+        self._surveys, self._name, self._is_stopped = surveys, name, is_stopped
+        self.noise_multiplier = 0.0  # Set by whoever keeps the privacy account.
 
-    def train_round(self, number: int, *, of: int, epochs: int, proximal: bool = False) -> float:
-        """Trains one stretch of the schedule, and gives the mean loss. All randomness follows from its arguments."""
-        task = self.task
-        seed = zlib.crc32(f"{task.study.seed}/{self._name}/{number}".encode())
+    @cached_property
+    def training(self) -> Shelf:
+        return self.task.balanced(self.task.shelve(Shelf.of(self._surveys, "train")))
+
+    @cached_property
+    def validation(self) -> list[Shelf]:
+        """One for each survey."""
+        return [self.task.shelve(Shelf.of([survey], "validation")) for survey in self._surveys]
+
+    def train_leg(self, leg: int, *, proximal: bool = False) -> float:
+        """Legs count from 1 through all the rounds. Pruning starts the optimiser and the schedule again."""
+        study = self._study
+        dense, whole = study.last_dense_round * study.legs, study.rounds * study.legs
+        before, count = (0, dense) if leg <= dense else (dense, whole - dense)
+        if leg > dense and not self.task.is_pruned:
+            self.task.prune()
+        return self.train(leg, ((leg - before - 1) / count, (leg - before) / count), study.epochs, proximal=proximal)
+
+    def train(self, occasion: object, span: tuple[float, float], epochs: int, *, proximal: bool = False) -> float:
+        """Trains one span of the schedule, and gives the mean loss. Privacy aside, the occasion sets all chance."""
+        task, device = self.task, self.task.device
+        task.meet(self._name, self.training)
+        seed = zlib.crc32(f"{self._study.seed}/{self._name}/{occasion}".encode())
         torch.manual_seed(seed)
-        task.span, task.losses = ((number - 1) / of, number / of), []
+        if self._study.privacy:
+            from fedscan.tasks.private_training import train_privately
+
+            plan = train_privately(task, len(self.training), epochs, self.noise_multiplier)
+        else:
+            plan = [batch for batches in self._epochs(epochs, np.random.default_rng(seed)) for batch in batches]
+        task.span, task.losses = span, []
         task.anchor = [parameter.detach().clone() for parameter in task.parameters()] if proximal else []
-        device = task.device
         # Naming the environment stops Lightning from taking a hospital's SLURM or MPI variables as orders.
         trainer = lightning.Trainer(
-            accelerator=device.type, devices=1, max_epochs=1, barebones=True, plugins=[LightningEnvironment()]
+            accelerator=device.type,
+            devices=[device.index] if device.type == "cuda" else 1,
+            max_epochs=1,
+            barebones=True,
+            plugins=[LightningEnvironment()],
         )
-        trainer.fit(task.train(), _Batches(self._train, task.study.batch_size, epochs, seed, self._is_stopped))
+        trainer.fit(task.train(), _Batches(self.training, plan, self._is_stopped))
         task.to(device)  # Lightning hands a module back on the CPU.
         loss = float(torch.stack(task.losses).mean())
         if not (math.isfinite(loss) and all(tensor.sum().isfinite() for tensor in task.state_dict().values())):
             raise RunError("its training gave non-finite values (NaN or infinity). Lower optimizer.learning_rate.")
         return loss
 
-    def train_and_keep_best(self, rounds: int, *, epochs: int, pace: float = 1, start_counts: bool = False) -> None:
-        """Trains with no federation, at `pace` times the study's rate, and ends on the weights that validated best."""
-        self.restore_optimizer({}, pace)
-        best, best_merit = self.task.weights(), self._merit() if start_counts else None
-        for number in range(1, rounds + 1):
-            self.train_round(number, of=rounds, epochs=epochs)
-            if improves(candidate := self._merit(), best_merit):
-                best, best_merit = self.task.weights(), candidate
-        self.task.load_weights(best)
+    def train_alone(self) -> None:
+        """The whole study with no federation. It ends on the weights that validated best."""
+        study, best = self._study, _Best(self)
+        self.restore_optimizer({})
+        for leg in range(1, study.rounds * study.legs + 1):
+            self.train_leg(leg)
+            if leg % study.legs == 0 and self.task.is_pruned == bool(study.pruning):
+                best.consider()
+        self.task.load_weights(best.weights)
 
-    def validate(self) -> list[CaseScores]:
-        """One for each survey."""
-        return [self._score(cases) for cases in self._validation]
+    def fine_tune(self, epochs: int) -> None:
+        """It ends on the weights that validated best, which may be those that it began with."""
+        best = _Best(self)
+        best.consider()
+        self.restore_optimizer({}, GENTLE_PACE)
+        for epoch in range(epochs):
+            self.train(epoch + 1, (epoch / epochs, (epoch + 1) / epochs), 1)
+            best.consider()
+        self.task.load_weights(best.weights)
+
+    def validate(self, *, final: bool = False) -> list[Evidence]:
+        return [self.task.score(shelf, final=final) for shelf in self.validation]
 
     def optimizer_state(self) -> Weights:
         state = self.task.optimizer.state_dict()["state"]
@@ -82,36 +116,44 @@ class Learner:
             like = torch.empty_like(parameter) if tensor.shape == parameter.shape else tensor.to(parameter.device)
             optimizer.state[parameter][key] = like.copy_(tensor)
 
-    def _merit(self) -> float | None:
-        return merit(across_sites(scores.means() for scores in self.validate()))
+    def _epochs(self, epochs: int, random: np.random.Generator) -> Iterator[list[Indices]]:
+        """In batches of nearly equal size, so that no last batch is too small for BatchNorm."""
+        study, shelf = self._study, self.training
+        for _ in range(epochs):
+            if shelf.made_up:
+                order = random.permutation(len(shelf) + len(shelf.made_up))
+                # Generated images take real ones' places, so that extra steps cannot pass for their benefit.
+                order = order if study.balance == "smote" else order[: len(shelf)]
+            else:
+                order = draw_epoch(shelf.kinds, study.balance, study.batch_size, random)
+            if study.task == "generation":
+                wanted = study.generation.steps * study.batch_size
+                order = np.concatenate([random.permutation(order) for _ in range(wanted // len(order) + 1)])[:wanted]
+            batches = np.array_split(order, min(math.ceil(len(order) / study.batch_size), len(order) // 2 or 1))
+            yield [np.resize(batch, max(2, len(batch))) for batch in batches]
 
-    @torch.no_grad()
-    def _score(self, cases: Sequence[_Stored]) -> CaseScores:
-        self.task.eval()
-        batches = (_stack(cases[start : start + _SCORING_BATCH]) for start in range(0, len(cases), _SCORING_BATCH))
-        rows = [row for batch in batches for row in self.task.score_samples(batch)]
-        return CaseScores.from_rows(rows, [item.case.group for _, item in cases])
+
+class _Best:
+    def __init__(self, learner: Learner) -> None:
+        self._learner, self._catalogue = learner, catalogue_of(learner.task.study)
+        self._merit: float | None = None
+        self.weights: Weights = {}
+
+    def consider(self) -> None:
+        merit = self._catalogue.merit(scores.means() for scores in self._learner.validate())
+        if improves(merit, self._merit):
+            self._merit, self.weights = merit, self._learner.task.weights()
 
 
 class _Batches:
-    """Shuffled epochs in batches of nearly equal size, so that no last batch is too small for BatchNorm."""
-
-    def __init__(self, cases: Sequence[_Stored], size: int, epochs: int, seed: int, is_stopped: Callable[[], bool]):
-        random, count = np.random.default_rng(seed), math.ceil(len(cases) / size)
-        orders = (random.permutation(len(cases)) for _ in range(epochs))
-        self._batches = [batch for order in orders for batch in np.array_split(order, min(count, len(cases) // 2 or 1))]
-        self._cases = cases
-        self._is_stopped = is_stopped
+    def __init__(self, shelf: Shelf, plan: Sequence[Indices], is_stopped: Callable[[], bool]) -> None:
+        self._shelf, self._plan, self._is_stopped = shelf, plan, is_stopped
 
     def __len__(self) -> int:
-        return len(self._batches)
+        return len(self._plan)
 
-    def __iter__(self) -> Iterator[Tensor]:
-        for batch in self._batches:
+    def __iter__(self) -> Iterator[Batch]:
+        for indices in self._plan:
             if self._is_stopped():
                 raise RunError("it was asked to stop.")
-            yield _stack([self._cases[index] for index in np.resize(batch, max(2, len(batch))).tolist()])
-
-
-def _stack(cases: Sequence[_Stored]) -> Tensor:
-    return torch.from_numpy(np.stack([survey.sample(item) for survey, item in cases]))
+            yield self._shelf.batch(indices.tolist()) if len(indices) else {}

@@ -12,15 +12,16 @@ from fedscan.algorithms.gmm import gmm_threshold
 from fedscan.artifacts.gallery import Picture
 from fedscan.data.case import NORMAL, Case, UnusableFile
 from fedscan.data.drawing import overlay, png
+from fedscan.data.examine import Sample
 from fedscan.data.images import read_case
-from fedscan.data.regions import Box, Mask, Pixels, lesion_boxes, resized
-from fedscan.metrics.estimates import CaseScores
+from fedscan.data.regions import Mask, Pixels, lesion_boxes, resized
+from fedscan.metrics.estimates import Values, columns_of
 from fedscan.metrics.segmentation import pixel_auc, score_outline
 from fedscan.tasks.augmentation import augment, standardise
-from fedscan.tasks.base import Rows, Sample, Task, in_batches
+from fedscan.tasks.base import Evidence, Rows, Task, in_batches
 from fedscan.tasks.segmentation.losses import LOSSES
+from fedscan.tasks.shelf import Batch, Shelf, shrunk, shrunk_mask, unpacked
 
-_LEVELS = 2**16 - 1  # Samples are kept as 16-bit integers.
 _PRESENCE_WEIGHT = 0.5
 
 
@@ -48,9 +49,9 @@ class Segmenter(Task):
         """Whoever drew a box has already said that there is a lesion."""
         return self.study.segmentation.lesion_threshold if self.study.segmentation.roi_margin is None else 0
 
-    def forward(self, images: Tensor, flips: bool) -> tuple[Tensor, Tensor]:
+    def forward(self, images: Tensor, flips: bool = True) -> tuple[Tensor, Tensor]:
         """From images at the working size: each pixel's probability, and each image's of having a lesion."""
-        images = standardise(images)
+        images, flips = standardise(images), flips and self.study.segmentation.average_flips
         logits, presence = self._logits(torch.cat([images, images.flip(3)]) if flips else images)
         probability = logits.sigmoid()
         if flips:
@@ -66,10 +67,13 @@ class Segmenter(Task):
         if self.study.segmentation.roi_margin is not None and not mask.any():
             raise UnusableFile(case.image, "has no lesion to cut a region around", "Such studies use lesions only.")
         image, mask = self._scored_part(image, mask)
-        return np.rint(np.stack([self._shrunk(image), self._resized(mask)]) * _LEVELS).astype(np.uint16)
+        return self.sample_of(image, mask)
 
-    def loss(self, batch: Tensor) -> Tensor:
-        images, masks = augment(*_unpack(batch), self.study.augmentation)
+    def sample_of(self, image: Pixels, mask: Mask, label: str = "") -> Sample:
+        return {"image": shrunk(image, self.study.image_size), "mask": shrunk_mask(mask, self.study.image_size)}
+
+    def loss(self, batch: Batch) -> Tensor:
+        images, masks, _ = augment(unpacked(batch["image"]), self.study.augmentation, unpacked(batch["mask"]))
         logits, presence = self._logits(images)
         outline_loss = LOSSES[self.study.segmentation.loss]
         if presence is None:
@@ -79,29 +83,32 @@ class Segmenter(Task):
         loss = _PRESENCE_WEIGHT * functional.binary_cross_entropy_with_logits(presence, has_lesion.float())
         return loss + outline_loss(logits[has_lesion], masks[has_lesion], each_image=True) if has_lesion.any() else loss
 
-    def score_samples(self, batch: Tensor) -> Rows:
-        images, masks = _unpack(batch)
+    def score_samples(self, batch: Batch, final: bool) -> Rows:
+        images, masks = unpacked(batch["image"]), unpacked(batch["mask"])
         outlines = self._outlines(images, flips=False)
         # Half the peak, so that a lesion smaller than a working pixel is still a lesion.
         truths = (mask > mask.max() / 2 for mask in masks[:, 0].numpy())
         return [score_outline(outline.mask(), truth) for outline, truth in zip(outlines, truths, strict=True)]
 
-    def score_cases(self, cases: Sequence[Case]) -> CaseScores:
+    def score(self, shelf: Shelf, *, final: bool = False) -> Evidence:
+        """Final scores are at each image's own size."""
+        if not final:
+            return super().score(shelf)
         rows = []
-        for _, truth, outline in self._outline_cases(cases):
+        for _, truth, outline in self._outline_cases(shelf.cases):
             row = score_outline(outline.mask(), truth) | {"auc": pixel_auc(outline.probability, truth)}
             if self.study.segmentation.gmm:
                 row |= {f"{name}_gmm": value for name, value in score_outline(outline.mask(gmm=True), truth).items()}
             rows.append(row)
-        return CaseScores.from_rows(rows, [case.group for case in cases])
+        return self.evidence(columns_of(rows), shelf.cases)
 
-    def illustrate(self, cases: Sequence[Case], scores: CaseScores) -> list[Picture]:
-        chosen = []
-        dice = scores.values.get("dice", np.empty(0))
+    def illustrate(self, shelf: Shelf, values: Values) -> list[Picture]:
+        cases, chosen = shelf.cases, []
+        dice = values.get("dice", np.empty(0))
         if ranked := [index for index in np.argsort(-dice).tolist() if not np.isnan(dice[index])]:
             places = {"Best": ranked[0], "Median": ranked[len(ranked) // 2], "Worst": ranked[-1]}
             chosen += [(f"{place}: Dice {dice[index]:.2f}", cases[index]) for place, index in places.items()]
-        alarms = np.flatnonzero(scores.values.get("false_alarms", np.empty(0)) == 1)
+        alarms = np.flatnonzero(values.get("false_alarms", np.empty(0)) == 1)
         chosen += [("A false alarm on a normal image", cases[index]) for index in alarms[:1]]
         outlined = self._outline_cases([case for _, case in chosen])
         return [
@@ -110,17 +117,14 @@ class Segmenter(Task):
         ]
 
     def outline(self, images: Sequence[Pixels]) -> list[Outline]:
-        """A model of regions takes images already cut by `region`."""
-        batch = torch.from_numpy(np.stack([self._shrunk(image) for image in images]))[:, None]
-        small = self._outlines(batch, flips=self.study.segmentation.average_flips)
+        """A model of regions takes images already cut."""
+        batch = unpacked(torch.from_numpy(np.stack([shrunk(image, self.study.image_size) for image in images])))
+        small = self._outlines(batch, flips=True)
         # A blank image, such as a volume's last slice, is like nothing that the network has seen.
         return [
-            Outline(resized(outline.probability, image.shape), outline.has_lesion and bool(shrunk.any()))
-            for outline, image, shrunk in zip(small, images, batch, strict=True)
+            Outline(resized(outline.probability, image.shape), outline.has_lesion and bool(seen.any()))
+            for outline, image, seen in zip(small, images, batch, strict=True)
         ]
-
-    def region(self, lesion: Box, shape: tuple[int, ...]) -> Box:
-        return lesion.grown(self.study.segmentation.roi_margin or 0, shape)
 
     def _outline_cases(self, cases: Sequence[Case]) -> Iterator[tuple[Pixels, Mask, Outline]]:
         for batch in in_batches((self._scored_part(*read_case(case)) for case in cases), lambda part: part[0].size):
@@ -139,17 +143,5 @@ class Segmenter(Task):
     def _scored_part(self, image: Pixels, mask: Mask) -> tuple[Pixels, Mask]:
         if self.study.segmentation.roi_margin is None:
             return image, mask
-        region = self.region(lesion_boxes(mask)[0], image.shape).slices
+        region = lesion_boxes(mask)[0].grown(self.study.segmentation.roi_margin, image.shape).slices
         return image[region], mask[region]
-
-    def _shrunk(self, image: Pixels) -> Pixels:
-        small = self._resized(image)
-        return (small - small.min()) / (np.ptp(small) or 1)
-
-    def _resized(self, pixels: Pixels | Mask) -> Pixels:
-        return resized(pixels, (self.study.image_size,) * 2)
-
-
-def _unpack(batch: Tensor) -> tuple[Tensor, Tensor]:
-    images, masks = (batch.float() / _LEVELS).split(1, dim=1)
-    return images, masks

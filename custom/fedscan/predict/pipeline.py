@@ -1,0 +1,74 @@
+"""Takes images through a model in batches, reading ahead and writing behind."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from fedscan.config.study import Study
+from fedscan.data.case import Case, Finding, UnusableFile
+from fedscan.data.examine import about
+from fedscan.data.images import frames_of, open_image, read_image
+from fedscan.data.naming import frame_stem
+from fedscan.data.patches import patch_around
+from fedscan.data.regions import Box, Pixels
+from fedscan.tasks.base import in_batches
+
+Answer = TypeVar("Answer")
+Written = TypeVar("Written")
+GivenBoxes = Mapping[Path, list[Box]] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Input:
+    case: Case
+    stem: str  # Of its output files.
+    pixels: Pixels
+    regions: list[Box]  # What the model is shown: the whole image, unless boxes were given.
+
+
+def predict_each(
+    inputs: Iterator[Input | Finding],
+    answer: Callable[[list[Pixels]], Sequence[Answer]],
+    write: Callable[[Input, list[Answer]], Written],
+) -> Iterator[Written | Finding]:
+    batches = in_batches(inputs, lambda item: item.pixels.size if isinstance(item, Input) else 0)
+    with ThreadPoolExecutor(3) as pool:  # Decoding and encoding release the interpreter's lock.
+        upcoming = pool.submit(next, batches, None)
+        writing: Iterator[Written] = iter(())
+        while batch := upcoming.result():
+            upcoming = pool.submit(next, batches, None)
+            readable = [item for item in batch if isinstance(item, Input)]
+            shown = [item.pixels[box.slices] for item in readable for box in item.regions]
+            answers = iter(answer(shown) if shown else ())
+            yield from writing
+            yield from (item for item in batch if isinstance(item, Finding))
+            writing = pool.map(write, readable, [[next(answers) for _ in item.regions] for item in readable])
+        yield from writing
+
+
+def read_inputs(stems: Mapping[Path, str], study: Study, boxes: GivenBoxes = None) -> Iterator[Input | Finding]:
+    for path, stem in stems.items():
+        cases = [Case(image=path, window=study.window)]
+        with suppress(UnusableFile):  # Reading it says why.
+            cases = frames_of(cases[0], open_image(path))
+        for case in cases:
+            try:
+                pixels = read_image(case, colour=study.colour)
+                yield Input(case, frame_stem(stem, case.frame), pixels, _regions(path, pixels.shape, study, boxes))
+            except UnusableFile as error:
+                yield about(case, error.finding)
+
+
+def _regions(path: Path, shape: tuple[int, ...], study: Study, boxes: GivenBoxes) -> list[Box]:
+    rows, columns = shape[:2]
+    if boxes is None:
+        return [Box(0, 0, columns, rows)]
+    given = boxes.get(path, [])
+    if not given or any(box.x0 >= columns or box.y0 >= rows or min(box.x1, box.y1) <= 0 for box in given):
+        raise UnusableFile(path, "has no box, or one outside it", "Give one.", f"{columns}×{rows}")
+    if study.task == "classification":
+        return [patch_around(box, study.classification.patch_size or 0, shape) for box in given]
+    return [box.grown(study.segmentation.roi_margin or 0, shape) for box in given]

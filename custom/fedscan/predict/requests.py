@@ -1,0 +1,71 @@
+"""Both ends of an encrypted prediction. It serves classifiers with a frozen backbone and a linear head."""
+
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from fedscan.artifacts.model import load_model
+from fedscan.artifacts.requests import MOST_IMAGES, Request, RequestAnswer, RequestKey
+from fedscan.config.study import Study
+from fedscan.crypto import linear
+from fedscan.data.case import Finding
+from fedscan.data.regions import Pixels
+from fedscan.errors import DataError, ModelError, RunError
+from fedscan.predict.pipeline import Input, predict_each
+from fedscan.tasks import trained_task
+from fedscan.tasks.base import Task
+from fedscan.tasks.classification import Classifier
+from fedscan.tasks.shelf import shrunk
+
+
+def refuse_unserved(study: Study, source: object) -> None:
+    if not (study.caches_features and study.model.head == "linear"):
+        raise ModelError(
+            f"{source}: encrypted requests serve only classifiers with 'model.frozen: true', 'model.head: linear' "
+            "and no augmentation. Train one so."
+        )
+
+
+def make_request(task: Task, inputs: Iterator[Input | Finding]) -> tuple[Request, RequestKey]:
+    """Only the task's backbone is used."""
+    assert isinstance(task, Classifier)
+
+    def features(images: list[Pixels]) -> list[np.ndarray]:
+        means = task.features(torch.from_numpy(np.stack([shrunk(image, task.study.image_size) for image in images])))
+        return list(task.network.get_submodule("head.0")(means[..., None, None]).numpy())
+
+    cases, rows = [], []
+    for result in predict_each(inputs, features, lambda item, answers: (item.case, answers[0])):
+        if isinstance(result, Finding):
+            raise DataError(str(result))
+        cases.append((result[0].image, result[0].frame))
+        rows.append(result[1])
+        if len(rows) > MOST_IMAGES:
+            raise DataError(f"A request holds at most {MOST_IMAGES:,} images. Make several.")
+    secret, public, sealed = linear.encrypt_features(np.array(rows))
+    name = secrets.token_hex(8)
+    request = Request(id=name, features=_feature_recipe(task), public_keys=public, rows=sealed)
+    return request, RequestKey(id=name, secret=secret, images=cases)
+
+
+def answer_request(model: Path, request: Request) -> RequestAnswer:
+    card, weights = load_model(model)
+    refuse_unserved(card.study, model)
+    task = trained_task(card, weights)
+    assert isinstance(task, Classifier)
+    if request.features != (recipe := _feature_recipe(task)):
+        raise RunError(f"the request's features are not this model's ({recipe}). Make it from the model's own study.")
+    try:
+        scores = linear.evaluate(
+            request.public_keys, request.rows[:MOST_IMAGES], weights["head.1.weight"], weights["head.1.bias"]
+        )
+    except (ValueError, RuntimeError):
+        raise RunError("the request is damaged. Make it again.") from None
+    return RequestAnswer(id=request.id, labels=card.classes, scores=scores)
+
+
+def _feature_recipe(task: Classifier) -> str:
+    return f"{task.backbone_checksum()}, {task.study.image_size} px, colour {task.study.colour}, window {task.study.window}"

@@ -1,0 +1,5 @@
+"""Naming an image's class."""
+
+from fedscan.tasks.classification.module import Classifier
+
+TASK = Classifier

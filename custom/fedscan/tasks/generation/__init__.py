@@ -1,0 +1,5 @@
+"""Drawing images like each site's, with one shared generator."""
+
+from fedscan.tasks.generation.module import Painter
+
+TASK = Painter

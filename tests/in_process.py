@@ -1,0 +1,104 @@
+"""Runs an exported job's real controller logic, executors and filters in one process, with calls for its transport.
+
+A simulator takes ten seconds to start, so only this makes it affordable to run every combination.
+"""
+
+import json
+import pydoc
+from collections.abc import Mapping
+from pathlib import Path
+from types import SimpleNamespace
+
+from nvflare.apis.event_type import EventType
+from nvflare.apis.fl_constant import FLContextKey, ReservedKey, ReturnCode
+from nvflare.apis.fl_context import FLContext
+from nvflare.apis.signal import Signal
+
+from fedscan.api.sites import named_sites
+from fedscan.artifacts.results import Results
+from fedscan.config.study import load_study
+from fedscan.errors import RunError
+from fedscan.federation.aggregator import SumAggregator
+from fedscan.federation.asking import Answers
+from fedscan.federation.controller import Conductor
+from fedscan.federation.export import plan_job, write_job, write_starting_weights
+from fedscan.federation.job import Simulation
+from fedscan.federation.messages import Reply
+from fedscan.federation.place import Place
+
+
+class Federation:
+    def __init__(self, study, sites, out, *settings, resume=False):
+        loaded, self.out = load_study(study, settings), Path(out)
+        simulation = Simulation(sites=named_sites(sites, loaded), output=self.out)
+        self.job = plan_job(loaded, simulation, resuming=self.out / "job" if resume else None)
+        write_starting_weights(self.job, self.out / "job")
+        write_job(self.job, self.out / "job")
+        self.config = json.loads((self.out / "job/app/config/config_fed_client.json").read_text())
+        self.executors = {}
+        self.is_away = lambda step, order, site: False
+        self.asked = []
+
+    def run(self):
+        place = Place("server", True, self.out, self.out / "job" / "app", "job")
+        Conductor(self, place, SumAggregator(self.job.study.encryption)).run()
+        return Results.read(self.out / "results.json")
+
+    def connected_sites(self):
+        return self.job.participants
+
+    def ask(self, name, order, sites, *, quorum, payload=None, receive=None, deadlines=1):
+        answers = Answers()
+        for site in sites:
+            self.asked.append((name, site))
+            if self.is_away(name, order, site):
+                self.executors.pop(site, None)
+                answers.absent[site] = "its process stopped."
+                continue
+            load = payload[site] if isinstance(payload, Mapping) else payload
+            answers.bytes_down += load.size if load else 0
+            result = self._deliver(name, order.attach(load.attach() if load else None), site)
+            try:
+                if result.get_return_code() != ReturnCode.OK:
+                    raise RunError(Reply.of(result).problem)
+                if receive:
+                    receive(site, result)
+                answers.replies[site] = Reply.of(result)
+            except RunError as error:
+                answers.absent[site] = str(error)
+        answers.require(quorum, name)
+        return answers
+
+    def _deliver(self, step, message, site):
+        workspace = SimpleNamespace(
+            site_name=site, get_root_dir=lambda: self.out, get_app_dir=lambda _: self.out / "job" / "app"
+        )
+        context = FLContext()
+        known = {ReservedKey.ENGINE: SimpleNamespace(get_workspace=lambda: workspace), ReservedKey.RUN_NUM: "job"}
+        known |= {ReservedKey.IDENTITY_NAME: site, FLContextKey.SIMULATE_MODE: True, FLContextKey.TASK_NAME: step}
+        for key, value in known.items():
+            context.put(key, value, private=True, sticky=False)
+        if site not in self.executors:
+            self.executors[site] = [(entry["tasks"], _built(entry["executor"])) for entry in self.config["executors"]]
+        message = self._filtered("task_data_filters", step, message, context)
+        (executor,) = (executor for steps, executor in self.executors[site] if step in steps)
+        result = self._filtered(
+            "task_result_filters", step, executor.execute(step, message, context, Signal()), context
+        )
+        context.put(FLContextKey.TASK_RESULT, result, private=True, sticky=False)
+        self.executors[site][0][1].handle_event(EventType.AFTER_TASK_RESULT_FILTER, context)
+        return result
+
+    def _filtered(self, direction, step, message, context):
+        for chain in self.config[direction]:
+            for entry in chain["filters"] if step in chain["tasks"] else ():
+                message = _built(entry).process(message, context)
+        return message
+
+
+def run_study(study, sites, out, *settings, resume=False):
+    return Federation(study, sites, out, *settings, resume=resume).run()
+
+
+def _built(entry):
+    return pydoc.locate(entry["path"])(**entry["args"])
