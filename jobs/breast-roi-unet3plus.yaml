@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=study.schema.json
 # Paper 1: UNet3+ on regions cut around each lesion with its true mask. See docs/papers.md.
 dataset: breast-ultrasound
 model: {name: unet3plus, width: 32}

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=study.schema.json
 # Finds and outlines lesions in whole breast ultrasound images. The study to start from.
 dataset: breast-ultrasound
 model:

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=study.schema.json
 # What `fedscan demo` runs on its three synthetic hospitals.
 dataset: phantoms
 model: {name: unet, width: 8}

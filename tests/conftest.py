@@ -8,6 +8,7 @@ from hypothesis import settings
 
 from fedscan.data.phantoms import SCANNERS, write_phantoms
 
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # Tests run side by side, and spinning threads would starve each other.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

@@ -26,6 +26,21 @@ from fedscan.federation.job import Simulation
 from fedscan.federation.messages import Reply
 from fedscan.federation.place import Place
 
+_LABELS = "labels=[normal, benign, malignant]"
+TINY = {  # Settings on top of the `tiny_study` fixture.
+    "segmentation": ["model.width=2"],
+    "classification": ["task=classification", _LABELS, "model={name: test_resnet, stages: 3, pretrained: false}"],
+    "detection": ["task=detection", _LABELS, "model={name: yolov6-n}"],
+    "generation": [
+        "task=generation",
+        _LABELS,
+        "model={width: 4, backbone: test_resnet, pretrained: false}",
+        "generation={steps: 5, classifier: {name: small-cnn}, segmenter: {name: unet, width: 2}}",
+        "optimizer.learning_rate=0.002",
+    ],
+}
+FROZEN = [*TINY["classification"], "model.frozen=true"]
+
 
 class Federation:
     def __init__(self, study, sites, out, *settings, resume=False):
@@ -37,7 +52,6 @@ class Federation:
         self.config = json.loads((self.out / "job/app/config/config_fed_client.json").read_text())
         self.executors = {}
         self.is_away = lambda step, order, site: False
-        self.asked = []
 
     def run(self):
         place = Place("server", True, self.out, self.out / "job" / "app", "job")
@@ -50,7 +64,6 @@ class Federation:
     def ask(self, name, order, sites, *, quorum, payload=None, receive=None, deadlines=1):
         answers = Answers()
         for site in sites:
-            self.asked.append((name, site))
             if self.is_away(name, order, site):
                 self.executors.pop(site, None)
                 answers.absent[site] = "its process stopped."

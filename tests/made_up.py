@@ -1,5 +1,7 @@
 """Writes small made-up images and DICOM files."""
 
+import itertools
+
 import highdicom
 import numpy as np
 from PIL import Image
@@ -102,3 +104,36 @@ def causes(result):
 
 def mask_of(case):
     return read_case(case)[1]
+
+
+def write_gallbladder(root):
+    """UIdataGB's folders and names. Each class is bright in a band of its own."""
+    classes = [
+        *("Gallstones", "Abdomen and retroperitoneum", "cholecystitis", "Membranous and gangrenous cholecystitis"),
+        *("Perforation", "Polyps and cholesterol crystals", "Adenomyomatosis", "Carcinoma"),
+        "Various causes of gallbladder wall thickening",
+    ]
+    random = np.random.default_rng(0)
+    for number, name in enumerate(classes):
+        (folder := root / f"{number + 1}{name}").mkdir(parents=True)
+        for patient, frame in np.ndindex(10, 2):
+            pixels = random.integers(120, size=(36, 48, 1), dtype=np.uint8).repeat(3, axis=2)
+            pixels[: 4 * number + 2] += 120
+            Image.fromarray(pixels).save(folder / f"{'abcdefghi'[number]}{patient} ({frame + 1}).jpg")
+    return root
+
+
+def write_breakhis(root):
+    """BreakHis's folders and names. The classes have one brightness and different hues."""
+    random = np.random.default_rng(0)
+    for kind, folder, tint in (
+        ("B_F", "benign/SOB/fibroadenoma", (90, 0, 0)),
+        ("M_DC", "malignant/SOB/ductal_carcinoma", (0, 27, 97)),
+    ):
+        for slide, zoom in itertools.product(range(8), (40, 100, 200, 400)):
+            name = f"14-{len(kind)}00{slide}AB"
+            path = root / "BreaKHis_v1/histology_slides/breast" / folder / f"SOB_{kind}_{name}" / f"{zoom}X"
+            path.mkdir(parents=True)
+            pixels = random.integers(150, size=(46, 70, 3)) + tint
+            Image.fromarray(pixels.astype(np.uint8)).save(path / f"SOB_{kind}-{name}-{zoom}-001.png")
+    return root

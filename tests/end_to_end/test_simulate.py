@@ -72,7 +72,7 @@ def test_a_round_is_the_case_weighted_mean_of_local_training(tiny_study, hospita
     for name, folder in hospitals.items():
         task = build_task(study)
         survey = survey_dataset(Dataset(path=folder), study, task)
-        Learner(task, [survey], name, lambda: False).train_round(1, of=1, epochs=study.epochs, proximal=True)
+        Learner(task, [survey], name, lambda: False).train_leg(1, proximal=True)
         local.append(task.weights())
         cases.append(len(survey.of_split("train")))
     torch.set_num_threads(threads)

@@ -54,8 +54,8 @@ def test_a_model_of_regions_takes_a_box(model, tiny_study, hospitals, tmp_path):
         api.predict(model, [case.image], tmp_path / "none")
     x0, y0, x1, y1 = Image.open(case.masks[0]).getbbox()
     (tmp_path / "boxes.csv").write_text(f"Image;X0;Y0;X1;Y1\n{case.image.name};{x0};{y0};{x1};{y1}")
-    by_option = api.predict(model, [case.image], tmp_path / "1", box=f"{x0},{y0},{x1},{y1}", gmm=True).marked[0]
-    by_table = api.predict(model, [case.image], tmp_path / "2", boxes=tmp_path / "boxes.csv", gmm=True).marked[0]
+    by_option = api.predict(model, [case.image], tmp_path / "1", box=f"{x0},{y0},{x1},{y1}", gmm=True).images[0]
+    by_table = api.predict(model, [case.image], tmp_path / "2", boxes=tmp_path / "boxes.csv", gmm=True).images[0]
     left, top, right, bottom = Image.open(by_option.mask).getbbox()
     assert x0 - 10 <= left < right <= x1 + 10 and y0 - 10 <= top < bottom <= y1 + 10
     assert by_option.mask.read_bytes() == by_table.mask.read_bytes()

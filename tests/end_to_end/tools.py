@@ -1,5 +1,6 @@
 """Runs fedscan and NVFlare as users do, and watches their processes."""
 
+import csv
 import json
 import os
 import subprocess
@@ -81,6 +82,10 @@ def results_of(folder):
     with suppress(FileNotFoundError):
         return json.loads((folder / "results.json").read_text())
     return {"rounds": [], "status": "not begun"}
+
+
+def rows_of(table):
+    return list(csv.DictReader(table.read_text().splitlines()))
 
 
 def wait_for_round(folder, number):

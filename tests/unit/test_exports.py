@@ -12,13 +12,14 @@ import numpy as np
 import onnxruntime
 import pydicom
 import pytest
+import torch
 from PIL import Image
 
-from fedscan import api, registry
-from fedscan.artifacts.model import ModelCard, save_model
+from fedscan import api
+from fedscan.artifacts.model import ModelCard, load_model, save_model
 from fedscan.config.study import load_study
 from fedscan.data.regions import lesion_boxes
-from fedscan.tasks import build_task
+from fedscan.tasks import build_task, trained_task
 from fedscan.tasks.segmentation.module import Outline
 from tests.made_up import SHAPE, mask_of, texture, write_dicom, write_scan
 
@@ -48,7 +49,7 @@ def model(tmp_path, monkeypatch):
 
 
 def masks_of(prediction):
-    return np.stack([np.array(Image.open(item.mask)) > 0 for item in prediction.marked])
+    return np.stack([np.array(Image.open(item.mask)) > 0 for item in prediction.images])
 
 
 def tool(*command):
@@ -100,7 +101,7 @@ def test_a_normal_image_gets_an_empty_seg_and_says_normal(tmp_path, dicom_tools)
     assert '"Normal"' in tool("dsrdump", tmp_path / "out" / "a_sr.dcm")
 
 
-@pytest.mark.parametrize("name", registry.registered("fedscan.models"))
+@pytest.mark.parametrize("name", ["unet3plus", "unet-resnet18", "unet-convnext"])
 def test_onnx_agrees_when_used_as_its_metadata_says(tmp_path, name):
     task = untrained(tmp_path / "model", f"model.name={name}", "model.width=4")
     session = onnxruntime.InferenceSession(api.onnx(tmp_path / "model", tmp_path / "model.onnx"))
@@ -112,3 +113,17 @@ def test_onnx_agrees_when_used_as_its_metadata_says(tmp_path, name):
     for ours, theirs in zip(task.outline(images), probability[:, 0], strict=True):
         assert cv2.resize(theirs, SHAPE[::-1]) == pytest.approx(ours.probability, abs=1e-3)
     assert str(Path(__file__).parents[2]).encode() not in (tmp_path / "model.onnx").read_bytes()
+
+
+@pytest.mark.parametrize(
+    "settings", [["task=classification", "model.name=small-cnn"], ["task=detection", "model.name=yolov6-n"]]
+)
+def test_classifiers_and_detectors_export_to_onnx(tmp_path, settings):
+    untrained(tmp_path / "model", "labels=[benign, malignant]", "colour=true", *settings)
+    session = onnxruntime.InferenceSession(api.onnx(tmp_path / "model", tmp_path / "model.onnx"))
+    images, task = torch.rand(3, 3, 32, 32), trained_task(*load_model(tmp_path / "model"))
+    ours = task(images)
+    for expected, found in zip(
+        ours if isinstance(ours, tuple) else [ours], session.run(None, {"image": images.numpy()}), strict=True
+    ):
+        assert found == pytest.approx(expected.detach().numpy(), abs=1e-4)

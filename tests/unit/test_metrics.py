@@ -6,7 +6,8 @@ from sklearn import metrics
 from torchmetrics.functional.image import multiscale_structural_similarity_index_measure
 
 from fedscan.algorithms.gmm import gmm_saliency, gmm_threshold
-from fedscan.metrics.catalogue import across_sites
+from fedscan.config.study import Study
+from fedscan.metrics.catalogue import catalogue_of
 from fedscan.metrics.estimates import CaseScores, Estimate
 from fedscan.metrics.segmentation import pixel_auc, score_outline
 from fedscan.report.verdict import verdict
@@ -47,20 +48,21 @@ def test_no_false_alarm_is_not_certainty():
 
 def test_figures_on_too_few_cases_are_withheld():
     scores = CaseScores.from_rows([{"dice": 0.5}] * 5 + [{"false_alarms": 1}] * 4, "abcdefghi")
-    assert list(scores.estimates(5)) == list(scores.means(5)) == list(scores.gain_over(scores, 5)) == ["dice"]
+    assert list(scores.estimates(5)) == list(scores.means(5)) == list(scores.gain_over(scores.values, 5)) == ["dice"]
 
 
 def test_sites_count_equally_in_dice_and_by_cases_in_false_alarms():
     sites = [dict.fromkeys(("dice", "false_alarms"), Estimate(value=v, cases=n)) for v, n in ((1, 1), (0, 99))]
-    assert {name: e.value for name, e in across_sites(sites).items()} == {"dice": 0.5, "false_alarms": 0.01}
+    assert {name: e.value for name, e in catalogue_of(Study(dataset="d")).across_sites(sites).items()} == {
+        "dice": 0.5,
+        "false_alarms": 0.01,
+    }
 
 
 def test_the_verdict_follows_the_paired_interval():
     base, groups = np.random.default_rng(0).uniform(0.2, 0.9, 30), list(map(str, range(30)))
     changes = (0.02, -0.02, np.resize([0.05, -0.05], 30))
-    gains = [
-        CaseScores({"dice": base + c}, groups).gain_over(CaseScores({"dice": base}, groups))["dice"] for c in changes
-    ]
+    gains = [CaseScores({"dice": base + c}, groups).gain_over({"dice": base})["dice"] for c in changes]
     assert list(map(verdict, gains)) == ["better", "worse", "no clear difference"]
 
 

@@ -1,12 +1,20 @@
 import pytest
 import segmentation_models_pytorch as smp
 import torch
-from benchmarks.textbook import textbook_unet3plus
 
-from fedscan import registry
-from fedscan.config.study import Network
-from fedscan.errors import ModelError
+from fedscan.config.study import Study
+from fedscan.errors import ModelError, StudyError
 from fedscan.models import build_network
+from fedscan.models._repvgg import fuse_units
+
+
+def network_of(task="segmentation", classes=2, *, start=False, colour=False, **model):
+    study = Study(dataset="d", task=task, labels=("a", "b"), colour=colour, image_size=64, model=model)
+    return build_network(study.model_copy(update={"labels": tuple(map(str, range(classes)))}), start=start)
+
+
+def size_of(network):
+    return sum(parameter.numel() for parameter in network.parameters())
 
 
 @pytest.mark.parametrize(
@@ -18,7 +26,7 @@ from fedscan.models import build_network
 )
 def test_sizes_are_paper_1s(name, width, millions):
     with torch.device("meta"):
-        count = sum(parameter.numel() for parameter in build_network(Network(name=name, width=width)).parameters())
+        count = size_of(network_of(name=name, width=width))
     two_more_input_channels = 2 * 9 * width  # The paper repeats its grey images three times.
     assert count + two_more_input_channels == pytest.approx(millions * 1e6, abs=1000)
 
@@ -33,15 +41,13 @@ def assert_same_function(network, reference, images):
 @pytest.mark.parametrize(("width", "shape"), [(8, (64, 96)), (2, (128, 32))])
 def test_fast_unet3plus_is_the_textbook_function(width, shape):
     torch.manual_seed(0)
-    network = build_network(Network(name="unet3plus", width=width)).double().to(memory_format=torch.channels_last)
-    assert_same_function(
-        network, lambda images: textbook_unet3plus(network, images), torch.randn(2, 1, *shape).double()
-    )
+    network = network_of(name="unet3plus", width=width).double().to(memory_format=torch.channels_last)
+    assert_same_function(network, network.plainly, torch.randn(2, 1, *shape).double())
 
 
 def test_unet_resnet18_is_the_librarys_function():
     torch.manual_seed(0)
-    network = build_network(Network(name="unet-resnet18")).double()
+    network = network_of(name="unet-resnet18").double()
     reference = smp.Unet("tu-resnet18", encoder_weights=None, in_channels=1)
     assert list(reference.state_dict()) == list(network.state_dict())
     weights = dict(network.named_parameters())
@@ -51,13 +57,54 @@ def test_unet_resnet18_is_the_librarys_function():
     )
 
 
-@pytest.mark.parametrize("name", registry.registered("fedscan.models"))
+@pytest.mark.parametrize("name", ["unet", "unet2plus", "unet3plus", "unet-resnet18", "unet-convnext"])
 def test_every_network_gives_a_logit_a_pixel(name):
-    output = build_network(Network(name=name, width=2))(torch.randn(2, 1, 32, 32))
+    output = network_of(name=name, width=2)(torch.randn(2, 1, 32, 32))
     assert (output[0] if isinstance(output, tuple) else output).shape == (2, 1, 32, 32)
 
 
 @pytest.mark.parametrize("name", ["unet-resnet18", "unet-convnext"])
 def test_starting_weights_that_cannot_be_had_are_an_error(name, tmp_path):
     with pytest.raises(ModelError, match=r"absent\.safetensors"):
-        build_network(Network(name=name, weights=tmp_path / "absent.safetensors"), start=True)
+        network_of(name=name, weights=tmp_path / "absent.safetensors", start=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "training", "fused"), [("yolov6-n", 4_737_532, 4_317_212), ("yolov6-s", 18_868_988, 17_220_412)]
+)
+def test_yolov6_has_its_published_size_and_fusing_changes_no_output(name, training, fused):
+    torch.manual_seed(0)
+    network, images = network_of("detection", 80, name=name, colour=True), torch.randn(2, 3, 64, 64)
+    with torch.no_grad():
+        for tensor in (t for key, t in network.state_dict().items() if t.ndim == 1 or (t.ndim and "heads" in key)):
+            tensor.add_(0.1 * torch.rand_like(tensor))
+        before = network.eval()(images)
+        assert size_of(network) == training and before[0].std() > 0.01
+        fuse_units(network)
+        assert size_of(network) == fused
+        torch.testing.assert_close(network(images), before, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["mobilenetv1_100", "densenet121", "legacy_xception", "resnet50"])
+def test_paper_2s_heads_have_its_sizes_on_each_backbone(name):
+    with torch.device("meta"):
+        sizes = [size_of(network_of("classification", 5, name=name, head=head).head) for head in ("mlp", "cnn")]
+    assert sizes == pytest.approx([2_789_349, 8_722_149], rel=0.002)
+
+
+@pytest.mark.parametrize(
+    "name", ["vgg19.tv_in1k", "inception_v3.tv_in1k", "vit_tiny_patch16_224", "swin_tiny_patch4_window7_224"]
+)
+def test_any_timm_name_classifies(name):
+    study = Study(dataset="d", task="classification", labels=("a", "b"), image_size=224, model={"name": name})
+    with torch.no_grad():
+        assert build_network(study).eval()(torch.rand(1, 1, 224, 224)).shape == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("task", "name", "cause"),
+    [("classification", "resnet5O", "Did you mean 'resnet50'"), ("detection", "unet", "is a network for segmentation")],
+)
+def test_a_wrong_model_is_named(task, name, cause):
+    with pytest.raises(StudyError, match=cause):
+        network_of(task, name=name)

@@ -1,13 +1,18 @@
 import numpy as np
 import pytest
 import torch
+from torchvision.ops import generalized_box_iou
 
 from fedscan.config.site import Dataset
 from fedscan.config.study import load_study
+from fedscan.data.regions import lesion_boxes
+from fedscan.errors import RunError
 from fedscan.layouts import survey_dataset
 from fedscan.tasks import build_task
 from fedscan.tasks.augmentation import augment
 from fedscan.tasks.base import learning_rate_factor
+from fedscan.tasks.detection.losses import giou, siou
+from fedscan.tasks.hardware import use_gpus
 from fedscan.tasks.learner import Learner
 
 
@@ -22,14 +27,14 @@ def new_learner(tiny_study, hospitals):
 
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
 def test_the_optimiser_and_schedule_carry_through_a_restart(new_learner, optimizer):
-    unbroken, restarted, forgetful = (new_learner(f"optimizer.name={optimizer}") for _ in range(3))
-    unbroken.train_round(1, of=4, epochs=1)
+    unbroken, restarted, forgetful = (new_learner(f"optimizer.name={optimizer}", "rounds=4") for _ in range(3))
+    unbroken.train_leg(1)
     restarted.restore_optimizer(unbroken.optimizer_state())
     for learner in (restarted, forgetful):
         learner.task.load_weights(unbroken.task.weights())
     heads = []
     for learner in (unbroken, restarted, forgetful):
-        learner.train_round(2, of=4, epochs=1)
+        learner.train_leg(2)
         heads.append(learner.task.weights()["head.weight"])
     assert np.array_equal(heads[0], heads[1]) and not np.array_equal(heads[0], heads[2])
     assert (
@@ -44,7 +49,7 @@ def test_fedprox_adds_the_gradient_of_its_penalty(new_learner):
     expected = torch.autograd.grad(penalty, list(task.parameters()))
     for parameter in task.parameters():
         parameter.grad = torch.zeros_like(parameter)
-    task.on_before_optimizer_step(task.optimizer)
+    task.adjust_gradients()
     torch.testing.assert_close([parameter.grad for parameter in task.parameters()], list(expected))
 
 
@@ -58,7 +63,7 @@ def test_batch_norm_is_found_by_type_whatever_its_name(new_learner):
 def test_the_presence_head_learns(new_learner):
     learner = new_learner("model.name=unet-convnext", "optimizer.learning_rate=0.0003")
     before = learner.task.weights()
-    assert np.isfinite(learner.train_round(1, of=1, epochs=1))
+    assert np.isfinite(learner.train(1, (0, 1), epochs=1))
     assert not np.array_equal(before["presence.1.weight"], learner.task.weights()["presence.1.weight"])
 
 
@@ -67,6 +72,28 @@ def test_masks_move_with_their_images(recipe):
     torch.manual_seed(0)
     masks = torch.zeros(16, 1, 64, 64)
     masks[..., 20:36, 14:30] = 1
-    images, moved = augment(masks.clone(), masks, recipe)
+    images, moved, _ = augment(masks.clone(), recipe, masks)
     assert len({float(mask.sum()) for mask in moved}) >= (6 if recipe == "standard" else 16)
     assert all(np.corrcoef(image.ravel(), mask.ravel())[0, 1] > 0.97 for image, mask in zip(images, moved, strict=True))
+
+
+@pytest.mark.parametrize("recipe", ["standard", "strong", "any-way-up"])
+def test_boxes_move_with_their_lesions(recipe):
+    torch.manual_seed(0)
+    rows, columns = torch.meshgrid(torch.arange(200), torch.arange(200), indexing="ij")
+    masks = (((columns - 90) / 40) ** 2 + ((rows - 110) / 20) ** 2 < 1).float().expand(16, 1, -1, -1)
+    augmented = augment(masks, recipe, masks)
+    boxes = augmented.boxes(torch.tensor([[[50.5, 90.5, 130.5, 130.5], [0] * 4]]).expand(16, -1, -1) / 200)
+    drawn = [lesion_boxes(mask[0].numpy() > 0.5)[0] for mask in augmented.masks]
+    assert np.abs(200 * boxes[:, 0].numpy() - drawn).max() < 2 and not boxes[:, 1].any()
+
+
+def test_box_losses_match_torchvision_and_the_definition():
+    found, truth = torch.tensor([[0.0, 0, 2, 2], [0, 0, 4, 2]]), torch.tensor([[1.0, 1, 3, 3], [0, 0, 4, 2]])
+    torch.testing.assert_close(giou(found, truth), generalized_box_iou(found, truth).diagonal())
+    assert siou(found, truth).tolist() == pytest.approx([1 / 7 - (1 - np.exp(-1 / 9)), 1], abs=1e-6)
+
+
+def test_asking_for_a_gpu_that_is_not_there_is_an_error():
+    with pytest.raises(RunError, match="lists GPU 64"):
+        use_gpus([64])

@@ -2,13 +2,13 @@
 
 import math
 import warnings
-from collections import Counter
 from collections.abc import Iterable
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 from fedscan.config.sections import Privacy
 
-_ORDERS = [*(1 + tenth / 10 for tenth in range(1, 100, 2)), *range(11, 64), 96, 128, 256, 512, 1024]
+_ORDERS = [1.5, 2, 2.5, 3, 3.5, *range(4, 16), 18, 22, 28, 36, 48, 64, 96, 160, 320]
 
 
 class Steps(NamedTuple):
@@ -23,15 +23,12 @@ def steps_in_epoch(cases: int, batch_size: int) -> int:
 
 
 def epsilon_of(history: Iterable[Steps], delta: float) -> float:
-    from opacus.accountants import RDPAccountant
+    from opacus.accountants.analysis.rdp import get_privacy_spent
 
-    merged = Counter[tuple[float, float]]()
-    for steps in history:
-        merged[steps.noise_multiplier, steps.sampling_rate] += steps.number
-    accountant = RDPAccountant()
-    accountant.history = [(*kind, number) for kind, number in merged.items()]
+    if not (costs := [steps.number * _cost_of_a_step(*steps[:2]) for steps in history]):
+        return 0
     with warnings.catch_warnings(action="ignore"):
-        return float(accountant.get_epsilon(delta, alphas=_ORDERS))
+        return float(get_privacy_spent(orders=_ORDERS, rdp=sum(costs), delta=delta)[0])
 
 
 def noise_for(privacy: Privacy, sampling_rate: float, steps: int) -> float:
@@ -49,3 +46,10 @@ def noise_for(privacy: Privacy, sampling_rate: float, steps: int) -> float:
                 alphas=_ORDERS,
             )
         )
+
+
+@cache
+def _cost_of_a_step(noise_multiplier: float, sampling_rate: float) -> Any:
+    from opacus.accountants.analysis.rdp import compute_rdp
+
+    return compute_rdp(q=sampling_rate, noise_multiplier=noise_multiplier, steps=1, orders=_ORDERS)

@@ -72,7 +72,7 @@ class Generation(Section):
     attention: bool = True
     ica: bool = True
     steps: int = Field(50, ge=1, le=100_000)
-    trial_rounds: int = Field(12, ge=0, le=10_000)
+    trial_rounds: int = Field(6, ge=0, le=10_000)
     classifier: Network = Network(name="resnet18.a1_in1k", stages=4)
     segmenter: Network = Network(name="unet-resnet18")
 

@@ -2,11 +2,13 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import timm
 from torch import Tensor, nn
+from torch.fx.experimental.optimization import fuse
+from torch.fx.proxy import TraceError
 
 from fedscan.config.sections import Network
 from fedscan.config.study import Study
@@ -64,3 +66,11 @@ def last_map(_: nn.Module, __: object, maps: list[Tensor]) -> Tensor:
 
 def _channels_first(_: nn.Module, __: object, maps: list[Tensor]) -> list[Tensor]:
     return [features.permute(0, 3, 1, 2) for features in maps]
+
+
+def fold_norms(network: nn.Module) -> None:
+    """For predicting only: folds a timm backbone's BatchNorm into its convolutions."""
+    for name, backbone in list(network.eval().named_modules()):
+        if hasattr(backbone, "feature_info") and nn.BatchNorm2d in map(type, backbone.modules()):
+            with suppress(TraceError):  # Then it stays as it is, and as right.
+                network.set_submodule(name, fuse(backbone))

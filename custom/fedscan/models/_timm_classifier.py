@@ -1,6 +1,7 @@
 """A classifier on any timm backbone. It serves every `model.name` that has no file of its own."""
 
 from collections.abc import Callable
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -60,7 +61,7 @@ def build(study: Study, start: bool) -> nn.Module:
 
 def _dense(*widths: int, dropouts: tuple[float, ...] = ()) -> list[nn.Module]:
     layers: list[nn.Module] = []
-    for index, (inputs, outputs) in enumerate(zip(widths[:-2], widths[1:-1], strict=True)):
+    for index, (inputs, outputs) in enumerate(pairwise(widths[:-1])):
         layers += [nn.Linear(inputs, outputs), nn.ReLU(), nn.Dropout(dropouts[index] if dropouts else 0.2)]
     return [*layers, nn.Linear(*widths[-2:])]
 

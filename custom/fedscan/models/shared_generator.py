@@ -23,6 +23,9 @@ class Generator(nn.Module):
         code = NOISE + 2 * _EMBEDDING
         self.seed = nn.Linear(code, 16 * widths[0])
         self.doublings = nn.ModuleList(nn.ConvTranspose2d(*pair, 4, 2, 1) for pair in pairwise([*widths, channels]))
+        for weight in (doubling.get_parameter("weight").data for doubling in self.doublings):
+            # Each 2×2 of outputs starts alike, so that no chequerboard has to be unlearnt.
+            weight.copy_(weight[..., ::2, ::2].repeat_interleave(2, dim=2).repeat_interleave(2, dim=3))
         self.styles = nn.ModuleList(nn.Linear(code, 2 * width) for width in widths)
 
     def forward(self, noise: Tensor, embedding: Tensor, classes: Tensor) -> Tensor:

@@ -68,4 +68,5 @@ def answer_request(model: Path, request: Request) -> RequestAnswer:
 
 
 def _feature_recipe(task: Classifier) -> str:
-    return f"{task.backbone_checksum()}, {task.study.image_size} px, colour {task.study.colour}, window {task.study.window}"
+    study = task.study
+    return f"{task.backbone_checksum()}, {study.image_size} px, colour {study.colour}, window {study.window}"

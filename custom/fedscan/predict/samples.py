@@ -20,9 +20,8 @@ def write_samples(task: Painter, site: str, out: Path, *, count: int, seed: int,
     if not (known := [name for name, share in task.class_shares(index).items() if share]):
         raise StudyError(f"Site {site} took no part in training this generator. Name another.")
     if label is not None and label not in known:
-        raise StudyError(
-            f"Site {site} has no images labelled '{label}'. {suggest(label, known) if any(known) else 'Leave out --label.'}"
-        )
+        fix = suggest(label, known) if any(known) else "Leave out --label."
+        raise StudyError(f"Site {site} has no images labelled '{label}'. {fix}")
     (out / "masks" if task.study.generation.masks else out).mkdir(parents=True, exist_ok=True)
     (out / SYNTHETIC_NOTICE).write_text(f"{_NOTICE}\n")
     text, cases = PngImagePlugin.PngInfo(), list[Case]()

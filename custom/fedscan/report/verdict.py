@@ -7,6 +7,7 @@ from fedscan.config.stages import TRIAL_MODELS
 from fedscan.metrics.estimates import Estimate
 from fedscan.metrics.generation import MOST_COPIES
 
+_FEWEST_CASES = 10  # Resampling fewer gives intervals that cannot be trusted.
 _SKILLS = {
     "segmentation": ("outlines lesions", "Dice"),
     "classification": ("tells the classes apart", "AUC"),
@@ -15,7 +16,7 @@ _SKILLS = {
 
 
 def verdict(gain: Estimate | None, higher_is_better: bool = True) -> str:
-    if gain is None or gain.low is None or gain.high is None:
+    if gain is None or gain.low is None or gain.high is None or gain.cases < _FEWEST_CASES:
         return "too few cases to say"
     if gain.low <= 0 <= gain.high:
         return "no clear difference"

@@ -24,7 +24,7 @@ class Augmented(NamedTuple):
 
     def boxes(self, corners: Tensor) -> Tensor:
         """Moves (N, boxes, 4) corners, from 0 to 1. A box that leaves the image becomes empty."""
-        inverse = torch.linalg.inv(self.warps[:, :, :2]).transpose(1, 2)
+        inverse = torch.linalg.inv_ex(self.warps[:, :, :2])[0].transpose(1, 2)
         centres = (corners[..., :2] + corners[..., 2:] - 1 - self.warps[:, None, :, 2]) @ inverse
         # Lesions are rounded, so the ellipse inside a box turns. Turning its corners would inflate it.
         reaches = ((corners[..., 2:] - corners[..., :2]).square() @ inverse.square()).sqrt()

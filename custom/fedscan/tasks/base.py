@@ -21,7 +21,7 @@ from fedscan.errors import ModelError, StudyError
 from fedscan.metrics.estimates import CaseScores, Values, columns_of
 from fedscan.metrics.tallies import CaseTallies, Tallier
 from fedscan.models import build_network
-from fedscan.tasks.hardware import best_device, mixed_precision, on_every_gpu
+from fedscan.tasks.hardware import avoid_crashing_kernels, best_device, mixed_precision, on_every_gpu
 from fedscan.tasks.shelf import Batch, Shelf
 
 Item = TypeVar("Item")
@@ -195,7 +195,13 @@ class Task(lightning.LightningModule, ABC):
         assert self.study.pruning
         example = torch.zeros(2, self.study.channels, self.study.image_size, self.study.image_size)
         self.network.to("cpu", memory_format=torch.contiguous_format)
-        pruning.prune(self.network, example, self.study.pruning, frozen=set(self.frozen_layers()))
+        pruning.prune(
+            self.network,
+            example,
+            self.study.pruning,
+            frozen=set(self.frozen_layers()),
+            norms_are_shared=self.study.strategy != "fedbn",
+        )
         self._settle(is_pruned=True)
 
     def _build(self, start: bool = False) -> None:
@@ -225,6 +231,7 @@ class Task(lightning.LightningModule, ABC):
 
     def _settle(self, *, is_pruned: bool) -> None:
         self.is_pruned = is_pruned
+        avoid_crashing_kernels(self.network)
         self.network.to(memory_format=torch.channels_last)
         self.to(best_device())
         self.optimizer = self.new_optimizer()

@@ -3,11 +3,12 @@
 import ctypes
 import platform
 from collections.abc import Sequence
+from functools import partial
 
 import cv2
 import torch
 from lightning.fabric.strategies import DataParallelStrategy
-from torch import nn
+from torch import Tensor, nn
 
 from fedscan.config.study import Study
 from fedscan.errors import RunError
@@ -46,6 +47,14 @@ def mixed_precision(study: Study, device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=is_native and study.precision == "auto")
 
 
+def avoid_crashing_kernels(network: nn.Module) -> None:
+    """oneDNN corrupts memory in the gradient of a strided 1×1 convolution of few channels. This subsamples first."""
+    for layer in network.modules():
+        if type(layer) is nn.Conv2d and layer.kernel_size == (1, 1) != layer.stride and layer.in_channels < 16:
+            layer.register_forward_pre_hook(partial(_subsampled, layer.stride))
+            layer.stride = 1, 1
+
+
 def use_threads(threads: int) -> None:
     """Sums depend on the thread count, so it never varies during a run."""
     torch.set_num_threads(threads)
@@ -60,3 +69,7 @@ def reuse_freed_memory() -> None:
         trim_threshold, mmap_max, arena_max = -1, -4, -8  # The option numbers in malloc.h.
         for option, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
             ctypes.CDLL(None).mallopt(option, value)
+
+
+def _subsampled(stride: tuple[int, ...], _: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+    return nn.functional.avg_pool2d(inputs[0], 1, stride)

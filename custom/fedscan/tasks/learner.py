@@ -11,6 +11,7 @@ import lightning
 import numpy as np
 import torch
 from lightning.fabric.plugins.environments import LightningEnvironment
+from lightning.pytorch.strategies import SingleDeviceStrategy
 
 from fedscan.algorithms.balancing import Indices, draw_epoch
 from fedscan.algorithms.fixed_point import Weights
@@ -67,15 +68,16 @@ class Learner:
         # Naming the environment stops Lightning from taking a hospital's SLURM or MPI variables as orders.
         trainer = lightning.Trainer(
             accelerator=device.type,
-            devices=[device.index] if device.type == "cuda" else 1,
+            devices=1,
+            strategy=_StayOnDevice(device),
             max_epochs=1,
             barebones=True,
             plugins=[LightningEnvironment()],
         )
         trainer.fit(task.train(), _Batches(self.training, plan, self._is_stopped))
-        task.to(device)  # Lightning hands a module back on the CPU.
         loss = float(torch.stack(task.losses).mean())
-        if not (math.isfinite(loss) and all(tensor.sum().isfinite() for tensor in task.state_dict().values())):
+        sums = torch.stack([tensor.sum().float() for tensor in task.state_dict().values()])
+        if not (math.isfinite(loss) and sums.isfinite().all()):
             raise RunError("its training gave non-finite values (NaN or infinity). Lower optimizer.learning_rate.")
         return loss
 
@@ -131,6 +133,11 @@ class Learner:
                 order = np.concatenate([random.permutation(order) for _ in range(wanted // len(order) + 1)])[:wanted]
             batches = np.array_split(order, min(math.ceil(len(order) / study.batch_size), len(order) // 2 or 1))
             yield [np.resize(batch, max(2, len(batch))) for batch in batches]
+
+
+class _StayOnDevice(SingleDeviceStrategy):
+    def teardown(self) -> None:
+        """Lightning would move the network and its optimiser to the CPU after every round."""
 
 
 class _Best:

@@ -39,7 +39,8 @@ class Classifier(Task):
     @property
     def recipe(self) -> str:
         study = self.study
-        return f"classes {study.image_size} {study.labels} {study.colour} {study.classification.patch_size} {self._learns_masks}"
+        settings = study.image_size, study.labels, study.colour, study.classification.patch_size, self._learns_masks
+        return f"classes {settings}"
 
     @property
     def has_fixed_features(self) -> bool:

@@ -18,10 +18,12 @@ def detection_loss(
     targets = functional.one_hot(classes.gather(1, chosen), logits.shape[2]) * quality[..., None]
     weights = torch.where(targets > 0, targets, 0.75 * probabilities.square())
     varifocal = (weights * functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")).sum()
-    is_positive = quality > 0
-    wanted = truth.gather(1, chosen[..., None].expand(-1, -1, 4))[is_positive]
-    misfit = 1 - {"giou": giou, "siou": siou}[box_loss](corners[is_positive], wanted)
-    return (varifocal + _BOX_WEIGHT * (quality[is_positive] * misfit).sum()) / quality.sum().clamp(min=1)
+    weights, points_used = quality.topk(min(len(points), _CANDIDATES * truth.shape[1]), dim=1)  # The rest are 0.
+    wanted = truth.gather(1, chosen.gather(1, points_used)[..., None].expand(-1, -1, 4))
+    found = corners.gather(1, points_used[..., None].expand(-1, -1, 4))
+    wanted, found = (torch.where(weights[..., None] > 0, boxes, 0).flatten(0, 1) for boxes in (wanted, found))
+    misfit = 1 - {"giou": giou, "siou": siou}[box_loss](found, wanted)
+    return (varifocal + _BOX_WEIGHT * (weights.flatten() * misfit).sum()) / quality.sum().clamp(min=1)
 
 
 def assign(

@@ -18,6 +18,7 @@ from fedscan.data.regions import Box, Mask, Pixels, draw_regions, lesion_boxes
 from fedscan.metrics.detection import Boxes, BoxTallier, score_boxes
 from fedscan.metrics.estimates import Values
 from fedscan.metrics.tallies import Array
+from fedscan.models._backbone import fold_norms
 from fedscan.models._repvgg import fuse_units
 from fedscan.tasks.augmentation import augment, standardise
 from fedscan.tasks.base import Rows, Task
@@ -123,6 +124,7 @@ class Detector(Task):
             self.load_weights(member)
             networks.append(network := copy.deepcopy(self.network).eval())
             fuse_units(network)
+            fold_norms(network)
         self.ensemble = networks
 
     @torch.no_grad()

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fedscan.algorithms.fixed_point import Weights
 from fedscan.algorithms.gmm import gmm_threshold
 from fedscan.artifacts.gallery import Picture
 from fedscan.data.case import NORMAL, Case, UnusableFile
@@ -17,6 +18,7 @@ from fedscan.data.images import read_case
 from fedscan.data.regions import Mask, Pixels, lesion_boxes, resized
 from fedscan.metrics.estimates import Values, columns_of
 from fedscan.metrics.segmentation import pixel_auc, score_outline
+from fedscan.models._backbone import fold_norms
 from fedscan.tasks.augmentation import augment, standardise
 from fedscan.tasks.base import Evidence, Rows, Task, in_batches
 from fedscan.tasks.segmentation.losses import LOSSES
@@ -81,7 +83,9 @@ class Segmenter(Task):
         # Staying silent is the presence head's job, which leaves the decoder free to outline boldly.
         has_lesion = masks.flatten(1).any(dim=1)
         loss = _PRESENCE_WEIGHT * functional.binary_cross_entropy_with_logits(presence, has_lesion.float())
-        return loss + outline_loss(logits[has_lesion], masks[has_lesion], each_image=True) if has_lesion.any() else loss
+        if not len(with_lesion := has_lesion.nonzero()[:, 0]):
+            return loss
+        return loss + outline_loss(logits[with_lesion], masks[with_lesion], each_image=True)
 
     def score_samples(self, batch: Batch, final: bool) -> Rows:
         images, masks = unpacked(batch["image"]), unpacked(batch["mask"])
@@ -115,6 +119,10 @@ class Segmenter(Task):
             Picture(caption=caption, file=case.image.name, png=png(overlay(image, outline.mask(), truth), 400))
             for (caption, case), (image, truth, outline) in zip(chosen, outlined, strict=True)
         ]
+
+    def deploy(self, weights: Weights) -> None:
+        super().deploy(weights)
+        fold_norms(self.network)
 
     def outline(self, images: Sequence[Pixels]) -> list[Outline]:
         """A model of regions takes images already cut."""

@@ -1,0 +1,40 @@
+"""Every task through every strategy and topology, with and without encryption."""
+
+import itertools
+from typing import get_args
+
+import pytest
+
+from fedscan.config.study import Study, load_study
+from fedscan.errors import StudyError
+from tests.end_to_end.tools import assert_same_model
+from tests.in_process import TINY, run_study
+
+TASKS, STRATEGIES, TOPOLOGIES = (
+    get_args(Study.model_fields[key].annotation) for key in ("task", "strategy", "topology")
+)
+
+
+@pytest.mark.usefixtures("narrow_yolo", "no_reports")
+@pytest.mark.parametrize(("task", "strategy"), itertools.product(TASKS, STRATEGIES))
+def test_each_combination_learns_or_is_refused_when_read(task, strategy, tiny_study, hospitals, tmp_path):
+    """The sums are exact, so every topology must give the very model that is shown to learn."""
+    settings = [*TINY[task], f"strategy={strategy}", "rounds=2", "edges=1", "generation.trial_rounds=0"]
+    sites = {name: hospitals[name] for name in "bc"}
+    for topology, encryption in itertools.product(TOPOLOGIES, (True, False)):
+        chosen, out = (
+            [*settings, f"topology={topology}", f"encryption={encryption}"],
+            tmp_path / f"{topology}-{encryption}",
+        )
+        if (task, strategy) == ("generation", "fedbn"):
+            with pytest.raises(StudyError, match="no BatchNorm"):
+                load_study(tiny_study, chosen)
+            continue
+        results = run_study(tiny_study, sites, out, *chosen)
+        assert results.encrypted == encryption and bool(results.rounds[0].added_by) == (topology != "star")
+        assert_same_model(out / "sites" / "b" / "model", tmp_path / "star-True" / "sites" / "b" / "model")
+        if task == "generation":  # Its losses are a contest's. Untrained, it draws images of far more contrast.
+            assert results.test["nearness"] < 1.2 and 0.1 < results.test["variance"] < 10
+        else:
+            first, last = (sum(entry.loss.values()) for entry in results.rounds)
+            assert last < first
