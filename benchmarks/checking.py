@@ -3,18 +3,18 @@
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 import cv2
 import numpy as np
 from pydicom import Dataset, uid
 
-from benchmarks.measure import fedscan, row
+from benchmarks.measure import Places, Rows, fedscan, row, simulate
 from fedscan import api
 from fedscan.data.case import Case, Region
 from fedscan.data.manifest import write_manifest
 
+HEADER = ("Made-up data", "`check`", "Again", "Largest process in `check`", "In a round of a tiny model")
 # Each loop is timed in a new process, after its imports.
 _MONAI_LOOP = """
 import sys, time; from pathlib import Path; from monai.transforms import LoadImage
@@ -31,21 +31,22 @@ print(time.perf_counter() - start)
 """
 
 
-def beside_monai(data: Path) -> Iterator[str]:
+def beside_monai(places: Places) -> Rows:
     for name, pattern in (("BUSI", "*.png"), ("lung-ct-patches", "*.jpg"), ("pet", "*.dcm")):
         api.clear_cache()
         ours, theirs = (
-            float(subprocess.check_output([sys.executable, "-c", loop, data / name, pattern]))
+            float(subprocess.check_output([sys.executable, "-c", loop, places.data / name, pattern]))
             for loop in (_OUR_LOOP, _MONAI_LOOP)
         )
-        yield row(f"`check` of {name}, nothing cached", ours, theirs, "a `LoadImage` loop over the same files")
+        yield row(f"`check` of {name}, nothing cached", ours, theirs, "a `LoadImage` loop", "2×")
 
 
-def at_scale(scratch: Path) -> Iterator[str]:
+def at_scale(places: Places) -> Rows:
+    scratch = places.scratch
     sets = {
         "5,000 images": (5000, _write_png),
         "50,000 images": (50_000, _write_png),
-        "500 mammograms": (500, _write_mammogram),
+        "100 mammograms of 3328×4084": (100, _write_mammogram),
     }
     for number, (title, (count, write)) in enumerate(sets.items()):
         (folder := scratch / str(number)).mkdir()
@@ -54,13 +55,11 @@ def at_scale(scratch: Path) -> Iterator[str]:
             Case(image=write(folder / str(index), random), regions=lesion, label="benign") for index in range(count)
         ]
         write_manifest(folder / "manifest.csv", cases)
-        (cold, memory), (warm, _) = fedscan("check", folder), fedscan("check", folder)
-        yield row(f"`check` of {title}, and again", warm, cold, "the first time")
-        yield row(f"`check` of {title}, largest process", memory, unit="GB")
-        if count != 5000:
-            settings = ("rounds=1", "epochs=1", "batch_size=64", "model.width=2", "baselines=false")
-            options = [f"--site=a={folder}", "--out", scratch / f"run{number}", *(f"--set={s}" for s in settings)]
-            yield row(f"A round on {title}, largest process", fedscan("simulate", "demo", *options)[1], unit="GB")
+        cold, warm = fedscan("check", folder), fedscan("check", folder)
+        settings = ("rounds=1", "epochs=1", "batch_size=64", "model.width=2", "image_size=32", "baselines=false")
+        training = simulate("demo", {"a": folder}, scratch / f"run{number}", *settings)
+        times, sizes = (cold.seconds, warm.seconds), (cold.largest_gb, training.largest_gb)
+        yield title, *(f"{time:.1f} s" for time in times), *(f"{size:.2f} GB" for size in sizes)
 
 
 def _texture(random: np.random.Generator, shape: tuple[int, int], peak: int) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Encrypted sums beside NVFlare's own, in one process."""
 
 import logging
-from collections.abc import Iterator
 
 import numpy as np
 import tenseal
@@ -11,7 +10,7 @@ from nvflare.app_opt.he.model_decryptor import HEModelDecryptor
 from nvflare.app_opt.he.model_encryptor import HEModelEncryptor
 from nvflare.fuel.utils import fobs
 
-from benchmarks.measure import row, seconds
+from benchmarks.measure import Places, Rows, row, seconds
 from fedscan.algorithms.fixed_point import Terms, Weights, decode, encode, peaks
 from fedscan.crypto import bfv
 from fedscan.federation.aggregator import SumAggregator
@@ -20,7 +19,7 @@ from fedscan.federation.messages import Payload
 _VALUES = 1_000_000
 
 
-def beside_stock() -> Iterator[str]:
+def beside_stock(_: Places) -> Rows:
     logging.disable(logging.WARNING)
     random = np.random.default_rng(0)
     context = tenseal.context(
@@ -38,14 +37,14 @@ def beside_stock() -> Iterator[str]:
     ours = seconds(lambda: sizes.update(ours=_our_round(packed, "ab")), repeats=2)
     stock = seconds(lambda: sizes.update(stock=_stock_vector(packed["all"].ravel(), context)))
     yield row("Two sites encrypt, add and decrypt one vector of 1 M values", ours, stock, "stock CKKS parameters")
-    for index, direction in enumerate(("up", "down")):
-        ours_size, stock_size = (sizes[side][index] / _VALUES for side in ("ours", "stock"))
-        yield row(f"Bytes a value, {direction}", ours_size, stock_size, "stock CKKS parameters", unit="B")
+    for direction, parts, target in (("up", (0,), "7×"), ("down", (1,), ""), ("both ways", (0, 1), "7×")):
+        ours_size, stock_size = (sum(sizes[side][part] for part in parts) / _VALUES for side in ("ours", "stock"))
+        yield row(f"Bytes a value, {direction}", ours_size, stock_size, "stock CKKS parameters", target, unit="B")
 
     shapes = [(139, 144), (139,)] * 50
     model = {f"layer{index}": random.normal(0, 0.05, shape).astype(np.float32) for index, shape in enumerate(shapes)}
     ours, stock = seconds(lambda: _our_round(model, "abc"), repeats=2), seconds(lambda: _stock_round(model, context, 3))
-    yield row("Three sites' filters and their sum, 1 M values in 100 tensors", ours, stock, "stock filters")
+    yield row("Three sites' filters and their sum, 1 M values in 100 tensors", ours, stock, "stock filters", "10×")
 
 
 def _our_round(model: Weights, sites: str) -> tuple[int, int]:

@@ -1,18 +1,40 @@
-"""Timing, and the rows of the table."""
+"""Timing, made-up data, and the rows of the tables."""
 
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
+from fedscan.data.phantoms import SCANNERS, write_phantoms
 
-def row(work: str, ours: float, beside: float | None = None, what: str = "", unit: str = "s") -> str:
-    comparison = f"{beside:.3g} {unit}, {what} | {beside / ours:.1f}×" if beside else " | "
-    return f"| {work} | {ours:.3g} {unit} | {comparison} |"
+COMPARISON = ("Work", "Ours", "Beside", "Ratio", "Target")
+Rows = Iterator[tuple[str, ...]]
+
+
+@dataclass(frozen=True)
+class Places:
+    data: Path
+    peer: Path
+    scratch: Path
+
+
+class Usage(NamedTuple):
+    seconds: float
+    largest_gb: float  # The most that any one process held.
+    server_gb: float
+
+
+def row(
+    work: str, ours: float, beside: float = 0, what: str = "", target: str = "", unit: str = "s"
+) -> tuple[str, ...]:
+    comparison = (f"{beside:.3g} {unit}, {what}", f"{beside / ours:.1f}×") if beside else ("", "")
+    return work, f"{ours:.3g} {unit}", *comparison, target
 
 
 def seconds(work: Callable[[], object], repeats: int = 1) -> float:
@@ -25,16 +47,29 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
     return min(times)
 
 
-def fedscan(*arguments: object) -> tuple[float, float]:
-    """Runs the command. Gives its seconds, and the most gigabytes that any one of its processes held."""
-    start, peak = time.perf_counter(), 0
+def fedscan(*arguments: object) -> Usage:
+    start, largest, server = time.perf_counter(), 0, 0
     command = [Path(sys.executable).with_name("fedscan"), *map(str, arguments)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess, subprocess.TimeoutExpired):
                 root = psutil.Process(process.pid)
-                peak = max(peak, *(member.memory_info().rss for member in (root, *root.children(recursive=True))))
-                process.wait(0.25)
+                largest = max(largest, *(each.memory_info().rss for each in (root, *root.children(recursive=True))))
+                server = max([server, *(child.memory_info().rss for child in root.children())])
+                process.wait(0.5)
     if process.returncode:
         raise RuntimeError(f"{command} failed")
-    return time.perf_counter() - start, peak / 1e9
+    return Usage(time.perf_counter() - start, largest / 1e9, server / 1e9)
+
+
+def simulate(study: Path | str, sites: Mapping[str, Path], out: Path, *settings: str) -> Usage:
+    named = (f"--site={name}={data}" for name, data in sites.items())
+    return fedscan("simulate", study, "--out", out, *named, *(f"--set={setting}" for setting in settings))
+
+
+def phantom_sites(folder: Path, sites: int, patients: int, shape: tuple[int, int] = (128, 128)) -> dict[str, Path]:
+    scanner = replace(next(iter(SCANNERS.values())), patients=patients, shape=shape)
+    named = {f"site-{number}": folder / f"site-{number}" for number in range(sites)}
+    for seed, path in enumerate(named.values()):
+        write_phantoms(path, scanner, seed)
+    return named

@@ -1,18 +1,17 @@
 """One training step of the small UNet3+, on one thread."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from benchmarks.measure import row, seconds
-from benchmarks.textbook import textbook_unet3plus
+from benchmarks.measure import Places, Rows, row, seconds
 from fedscan.models.unet3plus import UNet3Plus
 from fedscan.tasks.hardware import reuse_freed_memory
 
 
-def steps() -> Iterator[str]:
+def steps(_: Places) -> Rows:
     torch.set_num_threads(1)
     network, images = UNet3Plus(32), torch.randn(4, 1, 128, 128)
 
@@ -21,7 +20,7 @@ def steps() -> Iterator[str]:
             logits = forward(images)
         logits.float().mean().backward()
 
-    textbook = seconds(partial(step, partial(textbook_unet3plus, network), False), repeats=3)
+    textbook = seconds(partial(step, network.plainly, False), repeats=3)
     reuse_freed_memory()
     network.to(memory_format=torch.channels_last)
     for name, bf16 in (("fp32", False), ("bf16", True)):

@@ -8,8 +8,13 @@ datasets:
 #    label_map: {cancer: malignant, unclear: ignore}
 #    exclude_patients: [00417, 00522]
 
-# Training uses every core, unless this says fewer.
+# Models that answer encrypted prediction requests: the name that a request asks for, and the model's folder.
+models:
+#  lesions: /data/models/lesions
+
+# Training uses every core, unless this says fewer, and the first GPU, unless this lists others or none.
 # threads: 4
+# gpus: [0, 1]
 
 policy:
   require_encryption: true
@@ -17,10 +22,13 @@ policy:
   min_sites: 3
   # Withhold any score with fewer cases behind it.
   min_cases: 5
-  # Let the other sites score the model that this site trains alone.
+  # Let the other sites see this site's own model: in baselines, a warm-up, an ensemble, or a serverless study.
   share_own_model: false
   # Let the coordinator have the trained model, if the study asks and every site agrees.
   release_model: false
+  # To run only differentially private studies, give the most that a dataset may ever spend.
+  # max_epsilon: 8
+  # max_delta: 0.00001
   # To run only studies that you have read, list what 'fedscan export' prints for each.
   # approved_studies: [breast-ultrasound-segmentation-0123456789abcdef01234567]
   # Sites that have left. They are never given a key again.

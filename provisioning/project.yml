@@ -19,6 +19,7 @@ participants:
   - name: hospital-c
     type: client
     org: hospital_c
+  # For 'topology: edges', add clients named edge-1, edge-2 and so on. They hold no data and no key.
 
   - name: coordinator@example.org
     type: admin

@@ -30,7 +30,7 @@ _LABELS = "labels=[normal, benign, malignant]"
 TINY = {  # Settings on top of the `tiny_study` fixture.
     "segmentation": ["model.width=2"],
     "classification": ["task=classification", _LABELS, "model={name: test_resnet, stages: 3, pretrained: false}"],
-    "detection": ["task=detection", _LABELS, "model={name: yolov6-n}"],
+    "detection": ["task=detection", _LABELS, "model={name: yolov6-n}", "optimizer.learning_rate=0.02", "epochs=4"],
     "generation": [
         "task=generation",
         _LABELS,

@@ -30,14 +30,15 @@ def provision(root, names, port):
 
 
 class Consortium(ExitStack):
-    def __init__(self, root, datasets):
+    def __init__(self, root, datasets, edges=()):
         super().__init__()
         self.root, self.datasets, self.port, self.processes = root, datasets, free_port(), {}
-        self.kits = provision(root, datasets, self.port)
+        self.kits = provision(root, [*datasets, *edges], self.port)
 
-    def write_site_file(self, name, dataset="phantoms", **policy):
+    def write_site_file(self, name, dataset="phantoms", models=None, **policy):
         site_file = {
             "datasets": {dataset: str(self.datasets[name])},
+            "models": models,
             "policy": policy,
             "threads": share_of_cores(len(self.datasets)),
         }
@@ -58,8 +59,8 @@ class Consortium(ExitStack):
         self.start(SERVER)
         wait_for(self._is_listening)
 
-    def wait_for_sites(self):
-        wait_for(lambda: f"Registered clients: {len(self.datasets)}" in self.console("check_status server"))
+    def wait_for_sites(self, edges=0):
+        wait_for(lambda: f"Registered clients: {len(self.datasets) + edges}" in self.console("check_status server"))
 
     def kill(self, name):
         kill_tree(self.processes[name])

@@ -5,6 +5,7 @@ import zipfile
 
 import pytest
 
+from fedscan import api
 from fedscan.errors import RunError
 from fedscan.federation.place import Place
 from tests.end_to_end.consortium import SERVER, Consortium, provision
@@ -12,11 +13,13 @@ from tests.end_to_end.tools import (
     assert_same_model,
     child_with,
     results_of,
+    rows_of,
     run,
     site_options,
     wait_for,
     wait_for_round,
 )
+from tests.in_process import FROZEN, TINY
 
 MARKER = "zq7marker"
 
@@ -36,7 +39,7 @@ def with_markers(source, folder):
 def running(tmp_path_factory, hospitals):
     root = tmp_path_factory.mktemp("consortium")
     with Consortium(
-        root, {name: with_markers(data, root / f"{MARKER}-{name}") for name, data in hospitals.items()}
+        root, {name: with_markers(data, root / f"{MARKER}-{name}") for name, data in hospitals.items()}, ["edge-1"]
     ) as ours:
         ours.start_all()
         yield ours
@@ -190,6 +193,44 @@ def test_after_everything_is_killed_submitting_again_ends_with_the_unbroken_mode
     assert_same_model(released, site_results(consortium, "b", unbroken) / "global-model")
     log = (consortium.kits / "a" / "fedscan" / "sent.log").read_text()
     assert log.count(f"job {job_id} train:") <= 9
+
+
+def test_a_private_classifier_trains_through_an_edge_and_then_answers_an_encrypted_request(
+    consortium, tiny_study, hospitals
+):
+    consortium.start("edge-1")
+    consortium.wait_for_sites(edges=1)
+    for name in "abc":
+        consortium.write_site_file(name, max_epsilon=8)
+    settings = [*FROZEN, "rounds=2", "epochs=1", "topology=edges", "edges=1", "edge_rounds=2", "privacy.epsilon=8"]
+    job = consortium.export(tiny_study, "private", *settings)
+    assert consortium.wait(consortium.submit(job)) == "FINISHED:COMPLETED"
+    results = results_of(own := site_results(consortium, "a", job))
+    assert results["rounds"][1]["added_by"] == ["edge-1"] and 7.9 < results["sites"]["a"]["privacy"]["epsilon"] <= 8
+    assert "auc" in results["test"] and not list((consortium.kits / "edge-1").rglob("run.key"))
+    assert len((consortium.kits / "a" / "fedscan" / "privacy.jsonl").read_text().splitlines()) == 4
+
+    consortium.write_site_file("a", models={"lesions": str(own)})
+    image, root = hospitals["b"] / "images" / "phantom-000.png", consortium.root
+    api.request(own / "model" / "model.json", [image], root / "asked")
+    job_id = consortium.submit(api.export_request(root / "asked", root / "errand", site="a", model="lesions"))
+    assert consortium.wait(job_id) == "FINISHED:COMPLETED"
+    (private,) = rows_of(api.read_answer(root / "asked", consortium.download(job_id), root / "opened"))
+    assert float(private["p_benign"]) == pytest.approx(
+        api.predict(own, [image], root / "clear-scores").images[0].probabilities[0][1], abs=1e-3
+    )
+    assert "scores under the requester's key" in (consortium.kits / "a" / "fedscan" / "sent.log").read_text()
+
+
+def test_the_sites_train_a_generator_among_themselves(consortium, tiny_study):
+    for name in "abc":
+        consortium.write_site_file(name, share_own_model=True)
+    settings = [*TINY["generation"], "sites=[a, b, c]", "topology=serverless", "rounds=2", "generation.trial_rounds=1"]
+    job = consortium.export(tiny_study, "generator", *settings)
+    assert consortium.wait(consortium.submit(job)) == "FINISHED:COMPLETED"
+    results = results_of(own := site_results(consortium, "c", job))
+    assert [entry["added_by"] for entry in results["rounds"]] == [["a"], ["b"]] and "auc" in results["test"]
+    assert api.generate(own, consortium.root / "samples", site="a", count=1)[0].exists()
 
 
 def test_no_marker_reached_the_server_or_the_coordinator(consortium):

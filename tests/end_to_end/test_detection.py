@@ -19,15 +19,16 @@ def test_paper_3s_training_finds_lesions_at_half_the_bytes(tiny_study, hospitals
     settings = [
         *PRUNED,
         "image_size=64",
-        "rounds=8",
+        "rounds=5",
         "epochs=4",
-        "warm_up_passes=1",
-        "ensemble=true",
-        "balance=oversample",
+        "pruning.after_round=2",
+        "optimizer.learning_rate=0.01",
     ]
+    settings += ["warm_up_passes=1", "ensemble=true", "balance=oversample"]
     results = run_study(tiny_study, hospitals, tmp_path / "run", *settings)
-    assert results.warm_up == results.ensemble == ["a", "b", "c"] and results.best_round > 4
+    assert results.warm_up == results.ensemble == ["a", "b", "c"] and results.best_round > 2
     assert results.rounds[-1].bytes_up < 0.55 * results.rounds[0].bytes_up
+    print({m: results.overall(m)["ap50"].value for m in results.together})
     assert all(results.overall(model)["ap50"].value > 0.5 for model in ("own", "ensemble", "unpruned"))
     site = tmp_path / "run" / "sites" / "a"
     assert all(

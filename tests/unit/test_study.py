@@ -1,7 +1,12 @@
+import json
+
+import jsonschema
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedscan import api
 from fedscan.config.bundled import bundled
 from fedscan.config.document import apply_settings, validated
 from fedscan.config.site import Policy, load_site_file
@@ -26,6 +31,10 @@ def test_shipped_studies_are_found_by_name_and_encrypted(path):
         ("optimizer.learning_rate=nan", "finite"),
         ("dataset=../x", "Use only letters"),
         ("labels=[a, A]", "twice"),
+        ("task=classification", "at least two 'labels'"),
+        ("balance=smote", "needs a classifier"),
+        ("pruning.after_round=10", "no round to fine-tune"),
+        ("model.name=hf-hub:someone/model", "Use only letters"),
         ("rounds", "KEY=VALUE"),
         ("labels=" + "[" * 500, "nests more than"),
     ],
@@ -90,3 +99,18 @@ def test_policy(policy, settings, cause):
     policy.admit(load_study("demo"))
     with pytest.raises(RunError, match=cause):
         policy.admit(load_study("demo", settings))
+
+
+def test_the_shipped_schema_is_current_and_takes_every_shipped_study():
+    assert (bundled("jobs") / "study.schema.json").read_text() == api.schema(), "Run: fedscan schema"
+    for path in bundled("jobs").glob("*.yaml"):
+        jsonschema.validate(yaml.safe_load(path.read_text()), json.loads(api.schema()))
+
+
+def test_a_new_study_is_a_shipped_one_under_its_own_name(tmp_path):
+    path = api.new(tmp_path / "mine", like="gallbladder-cnn")
+    assert (
+        load_study(path) == load_study("gallbladder-cnn", ["name=mine"]) and (tmp_path / "study.schema.json").exists()
+    )
+    with pytest.raises(FedscanError, match="nothing is overwritten"):
+        api.new(path)

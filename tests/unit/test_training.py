@@ -97,3 +97,12 @@ def test_box_losses_match_torchvision_and_the_definition():
 def test_asking_for_a_gpu_that_is_not_there_is_an_error():
     with pytest.raises(RunError, match="lists GPU 64"):
         use_gpus([64])
+
+
+def test_a_batch_shared_over_devices_gives_the_gradient_of_the_whole(new_learner, monkeypatch):
+    task, gradients = new_learner("precision=fp32").task.eval(), []
+    images = torch.rand(7, 1, 32, 32)
+    for devices in (None, [torch.device("cpu")] * 3):
+        monkeypatch.setattr("fedscan.tasks.hardware._allowed_gpus", devices)
+        gradients.append(torch.autograd.grad(task.run_network(images).square().mean(), list(task.parameters())))
+    torch.testing.assert_close(*gradients)

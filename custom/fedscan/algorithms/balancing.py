@@ -11,18 +11,20 @@ _NEIGHBOURS = 5
 Indices = NDArray[np.intp]
 
 
-def draw_epoch(labels: NDArray[Any], balance: str, fewest: int, random: np.random.Generator) -> Indices:
+def draw_epoch(
+    labels: NDArray[Any], balance: str, fewest: int, random: np.random.Generator, *, background: object = None
+) -> Indices:
     """One epoch's cases, shuffled. Undersampling draws afresh each time, and keeps `fewest` of a class if it can."""
-    if balance not in ("oversample", "undersample"):
+    classes = [np.flatnonzero(labels == label) for label in np.unique(labels) if label != background]
+    if balance not in ("oversample", "undersample") or not classes:
         return random.permutation(len(labels))
-    classes = [np.flatnonzero(labels == label) for label in np.unique(labels)]
     sizes = np.array([len(members) for members in classes])
     if balance == "oversample":
         wanted = np.minimum(sizes.max(), _MOST_REPEATS * sizes)
     else:
         wanted = np.minimum(sizes, max(fewest, sizes.min()))
     drawn = [np.resize(random.permutation(members), count) for members, count in zip(classes, wanted, strict=True)]
-    return random.permutation(np.concatenate(drawn))
+    return random.permutation(np.concatenate([*drawn, np.flatnonzero(labels == background)]))
 
 
 def smote(features: NDArray[Any], labels: NDArray[Any], seed: int) -> tuple[NDArray[Any], NDArray[Any]]:

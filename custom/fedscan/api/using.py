@@ -106,7 +106,7 @@ def predict(
 
     writer = writer_for(trained_task(card, weights), card, stems, gmm=gmm)
     folder.mkdir(parents=True, exist_ok=True)
-    images, findings, done = [], list[Finding](), set()
+    images, findings, done = list[Any](), list[Finding](), set()
     for result in writer.each(read_inputs(stems, study, given), folder):
         (findings if isinstance(result, Finding) else images).append(result)
         done.add(result.file if isinstance(result, Finding) else result.case.image)

@@ -80,7 +80,7 @@ class Generation(Section):
 class Pruning(Section):
     keep: float = Field(0.5, ge=0.05, lt=1)
     blocks: float = Field(0, ge=0, lt=1)
-    after_round: int | None = Field(None, ge=0)  # The study fills in half of its rounds.
+    after_round: int | None = Field(None, ge=0)  # The study fills in a third of its rounds.
 
 
 class Privacy(Section):

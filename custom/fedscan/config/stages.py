@@ -64,7 +64,7 @@ def _trials(whole: Stage) -> list[Stage]:
         "quorum": 1,
     }
     return [
-        Stage(Study(task=task, model=getattr(study.generation, key), **shared), whole.fold, task)  # type: ignore[arg-type]
+        Stage(Study(task=task, model=getattr(study.generation, key), **shared), whole.fold, task)
         for task, key in TRIAL_MODELS.items()
         if is_possible[task]
     ]

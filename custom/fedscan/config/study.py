@@ -85,7 +85,7 @@ class Study(Section):
         if self.task == "classification" and self.model.frozen and "augmentation" not in self.model_fields_set:
             filled["augmentation"] = "none"
         if self.pruning and self.pruning.after_round is None:
-            filled["pruning"] = self.pruning.model_copy(update={"after_round": self.rounds // 2})
+            filled["pruning"] = self.pruning.model_copy(update={"after_round": (self.rounds + 1) // 3})
         self.__dict__.update(filled)
         self.model_fields_set.update(filled)
         if reasons := list(conflicts(self)):

@@ -71,6 +71,7 @@ class Conductor:
     def _run_stage(self, stage: Stage) -> None:
         place = self._place.at(stage.name)
         note, has_others = place.state / "finished.json", len(stages_of(self._study)) > 1
+        results: Results | None
         if has_others and note.exists() and (finished := _Finished.read(note)).whole_study == self._study:
             results = finished.results
         elif results := self._lead(stage, place):

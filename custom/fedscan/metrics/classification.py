@@ -16,7 +16,7 @@ from fedscan.metrics.tallies import (
     spread,
 )
 
-_CALIBRATION_BINS = 10
+_CALIBRATION_BINS = 5
 _FALSE_POSITIVE_RATES = np.linspace(0, 1, 51)
 
 
@@ -57,7 +57,7 @@ class ClassTallier(Tallier):
             "f1": Figure(mean_of_known(by_class["f1"].values), everyone),
         }
         if lesions := self._among_lesions(counts):
-            figures["auc_lesions"] = Figure(_auc(*lesions), sum(side.sum(axis=1) for side in lesions))
+            figures["auc_lesions"] = Figure(_auc(*lesions), np.add(*lesions).sum(axis=1))
         if self.threshold is not None:
             negative, positive = self._sides(counts)
             cut = int(bin_of(np.array(self.threshold + 1e-9), negative.shape[1]))

@@ -103,7 +103,7 @@ def _matched(overlaps: Array, least: float) -> Array:
 def _surest_first(counts: Counts) -> Array:
     """Running totals from the highest score down, without the bins that hold nothing."""
     boxes = counts["boxes"][..., ::-1]
-    is_used = boxes.any(axis=(0, 1, 2))
+    is_used = boxes.sum(axis=(0, 1, 2)) > 0
     is_used[0] = True
     return np.cumsum(boxes[..., is_used], axis=-1)
 

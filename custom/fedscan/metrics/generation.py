@@ -12,7 +12,7 @@ def frechet_distance(first: Array, second: Array) -> float:
     """Between Gaussians fitted to two sets of features."""
     ours, theirs = ((rows - rows.mean(axis=0)) / np.sqrt(max(1, len(rows) - 1)) for rows in (first, second))
     # The trace of the square root of the covariances' product, in a form that needs neither to be invertible.
-    shared = np.linalg.svd(np.linalg.qr(ours, "r") @ np.linalg.qr(theirs, "r").T, compute_uv=False).sum()
+    shared = np.linalg.norm(np.linalg.qr(ours).R @ np.linalg.qr(theirs).R.T, "nuc")
     shift = np.square(first.mean(axis=0) - second.mean(axis=0)).sum()
     return max(0.0, float(shift + np.square(ours).sum() + np.square(theirs).sum() - 2 * shared))
 

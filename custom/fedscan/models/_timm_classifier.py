@@ -63,7 +63,7 @@ def _dense(*widths: int, dropouts: tuple[float, ...] = ()) -> list[nn.Module]:
     layers: list[nn.Module] = []
     for index, (inputs, outputs) in enumerate(pairwise(widths[:-1])):
         layers += [nn.Linear(inputs, outputs), nn.ReLU(), nn.Dropout(dropouts[index] if dropouts else 0.2)]
-    return [*layers, nn.Linear(*widths[-2:])]
+    return [*layers, nn.Linear(widths[-2], widths[-1])]
 
 
 def _mlp(features: int, classes: int) -> list[nn.Module]:

@@ -1,6 +1,7 @@
 """YOLOv6 2.0 (Li et al., 2022): an EfficientRep or timm backbone, a Rep-PAN neck, and a decoupled head a level."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -22,8 +23,9 @@ class YOLOv6(nn.Module):
         super().__init__()
         self.box_loss = box_loss
         small, medium, large, top = (width * factor for factor in (2, 4, 8, 16))
-        self.encoder = _timm_backbone(study, start) if study.model.backbone else EfficientRep(study.channels, width)
-        at_8, at_16 = self.encoder.feature_info.channels()[-2:] if study.model.backbone else (medium, large)
+        encoder: Any = _timm_backbone(study, start) if study.model.backbone else EfficientRep(study.channels, width)
+        at_8, at_16 = encoder.feature_info.channels()[-2:] if study.model.backbone else (medium, large)
+        self.encoder = encoder
         # A timm backbone's last stage holds half of its weights, so YOLOv6's own stands in for it.
         self.last_stage = nn.Sequential(rep_stack(at_16, top, 3, stride=2), PyramidPooling(top))
         self.reduce_32, self.up_32 = conv_unit(top, medium, 1), nn.ConvTranspose2d(medium, medium, 2, 2)

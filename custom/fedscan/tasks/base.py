@@ -21,7 +21,7 @@ from fedscan.errors import ModelError, StudyError
 from fedscan.metrics.estimates import CaseScores, Values, columns_of
 from fedscan.metrics.tallies import CaseTallies, Tallier
 from fedscan.models import build_network
-from fedscan.tasks.hardware import avoid_crashing_kernels, best_device, mixed_precision, on_every_gpu
+from fedscan.tasks.hardware import avoid_crashing_kernels, best_device, mixed_precision, run_on_every_gpu
 from fedscan.tasks.shelf import Batch, Shelf
 
 Item = TypeVar("Item")
@@ -100,7 +100,7 @@ class Task(lightning.LightningModule, ABC):
     def run_network(self, images: Tensor, network: nn.Module | None = None) -> Any:
         with mixed_precision(self.study, self.device):
             images = images.to(self.device, memory_format=torch.channels_last)
-            return on_every_gpu(self.network if network is None else network)(images)
+            return run_on_every_gpu(self.network if network is None else network, images)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -194,7 +194,7 @@ class Task(lightning.LightningModule, ABC):
     def prune(self) -> None:
         assert self.study.pruning
         example = torch.zeros(2, self.study.channels, self.study.image_size, self.study.image_size)
-        self.network.to("cpu", memory_format=torch.contiguous_format)
+        self.network.cpu().to(memory_format=torch.contiguous_format)
         pruning.prune(
             self.network,
             example,

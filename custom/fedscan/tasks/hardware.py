@@ -4,10 +4,10 @@ import ctypes
 import platform
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import cv2
 import torch
-from lightning.fabric.strategies import DataParallelStrategy
 from torch import Tensor, nn
 
 from fedscan.config.study import Study
@@ -31,11 +31,25 @@ def best_device() -> torch.device:
     return _allowed_gpus[0] if _allowed_gpus else torch.device("cpu")
 
 
-def on_every_gpu(network: nn.Module) -> nn.Module:
-    """Shares each batch out within this process, since NVFlare's job process cannot be copied."""
-    if len(_allowed_gpus or ()) < 2:
-        return network
-    return DataParallelStrategy(parallel_devices=_allowed_gpus).setup_module(network)
+def run_on_every_gpu(network: nn.Module, inputs: Tensor) -> Any:
+    """Shares a batch out within this process, since NVFlare's job process cannot be copied.
+
+    Lightning's data-parallel strategy packs the weights into one buffer, where cuDNN fails on their alignment.
+    """
+    devices = (_allowed_gpus or [])[: len(inputs) // 2]
+    if len(devices) < 2:
+        return network(inputs)
+    first, *rest = inputs.tensor_split(len(devices))
+    state, outputs = network.state_dict(keep_vars=True), []
+    for device, share in zip(devices[1:], rest, strict=True):
+        copies = {name: tensor.to(device, copy=True) for name, tensor in state.items()}
+        outputs.append(torch.func.functional_call(network, copies, share.to(device)))
+    outputs.insert(0, network(first))  # Only this one moves BatchNorm's statistics.
+
+    def gathered(parts: Sequence[Tensor]) -> Tensor:
+        return torch.cat([part.to(inputs.device) for part in parts])
+
+    return gathered(outputs) if isinstance(outputs[0], Tensor) else tuple(map(gathered, zip(*outputs, strict=True)))
 
 
 def mixed_precision(study: Study, device: torch.device) -> torch.autocast:

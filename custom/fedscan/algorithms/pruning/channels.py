@@ -36,8 +36,9 @@ def drop_channels(
 def _graph_of(network: nn.Module, example: Tensor) -> Any:
     import torch_pruning
 
+    run: Any = getattr(network, "plainly", network)  # A network may run quicker than its layers can be traced.
     return torch_pruning.DependencyGraph().build_dependency(
-        network, example, forward_fn=lambda net, images: getattr(net, "plainly", net)(images), verbose=False
+        network, example, forward_fn=lambda _, images: run(images), verbose=False
     )
 
 

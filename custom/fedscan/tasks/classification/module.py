@@ -94,7 +94,7 @@ class Classifier(Task):
         if where is None or "mask" not in batch:
             return loss
         errors = functional.binary_cross_entropy_with_logits(
-            where, functional.adaptive_avg_pool2d(masks, where.shape[2:]), reduction="none"
+            where, functional.adaptive_avg_pool2d(masks, (where.shape[2], where.shape[3])), reduction="none"
         )
         return loss + _MASK_WEIGHT * (errors.mean(dim=(1, 2, 3)) * batch["has_mask"]).mean()
 

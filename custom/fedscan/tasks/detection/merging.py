@@ -16,7 +16,7 @@ def merge_boxes(corners: Array, probabilities: Array) -> Boxes:
     floors = np.sort(scores, axis=1)[:, -_MOST_CANDIDATES:][:, :1].clip(_LOWEST_SCORE)
     views, points = np.nonzero(scores >= floors)
     corners, probabilities, scores = corners[views, points], probabilities[views, points], scores[views, points]
-    free, merged = scores.copy(), []
+    free, merged = scores.copy(), list[list[float]]()
     while free.any() and len(merged) < MOST_BOXES:
         overlaps = overlap(corners[free.argmax(), None], corners)[0]
         overlaps[free.argmax()] = 1

@@ -88,7 +88,7 @@ class Detector(Task):
     def illustrate(self, shelf: Shelf, values: Values) -> list[Picture]:
         if not len(shelf):
             return []
-        has_lesion, is_found = values["lesions"].any(axis=1), values["hits"][:, 0, 0] > 0
+        has_lesion, is_found = values["lesions"].sum(axis=1) > 0, values["hits"][:, 0, 0] > 0
         order = np.argsort(-values["scores"][:, 0])
         found, missed, normal = (
             order[kind[order]].tolist() for kind in (is_found, has_lesion & ~is_found, ~has_lesion)
@@ -131,7 +131,7 @@ class Detector(Task):
     def _found(self, images: Tensor, *, flips: bool) -> list[Boxes]:
         corners, probabilities = self.eval()(unpacked(images), flips)
         # A blank image, such as a volume's last slice, is like nothing that the network has seen.
-        is_shown = images.numpy().any(axis=(1, 2, 3))[:, None, None, None]
+        is_shown = images.numpy().any(axis=(1, 2, 3), keepdims=True)
         return list(map(merge_boxes, corners.cpu().numpy(), probabilities.cpu().numpy() * is_shown))
 
     def _decoded(self, images: Tensor, network: nn.Module) -> tuple[Tensor, Tensor]:
