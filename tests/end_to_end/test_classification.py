@@ -3,13 +3,14 @@ import json
 import random
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 from sklearn.metrics import accuracy_score, roc_auc_score
 
-from fedscan import api
+from fedscan import api, registry
 from fedscan.artifacts.model import load_model
 from fedscan.data.manifest import write_manifest
 from fedscan.errors import FedscanError
@@ -173,3 +174,21 @@ def test_encrypted_requests_give_the_clear_scores_and_only_to_their_maker(classi
     ):
         with pytest.raises(FedscanError, match=cause):
             mistake()
+
+
+@pytest.mark.usefixtures("no_reports")
+def test_another_package_supplies_a_model_through_the_entry_point(
+    tiny_study, hospitals, tmp_path, monkeypatch, request
+):
+    """The example in docs/models.md."""
+    page = (Path(__file__).parents[2] / "docs" / "models.md").read_text()
+    (tmp_path / "my_network.py").write_text(page.split("```python")[1].split("```")[0])
+    (tmp_path / "mine-1.dist-info").mkdir()
+    (tmp_path / "mine-1.dist-info" / "METADATA").write_text("Name: mine\nVersion: 1")
+    (tmp_path / "mine-1.dist-info" / "entry_points.txt").write_text("[fedscan.models]\nmy-network = my_network")
+    monkeypatch.syspath_prepend(tmp_path)
+    registry.registered.cache_clear()
+    request.addfinalizer(registry.registered.cache_clear)
+    settings = [*TINY["classification"], "model={name: my-network}", "rounds=2"]
+    assert "auc" in run_study(tiny_study, {"c": hospitals["c"]}, tmp_path / "run", *settings).test
+    assert list(tmp_path.glob("run/sites/c/cases.json"))

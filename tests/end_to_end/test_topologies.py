@@ -26,7 +26,7 @@ def test_edges_are_participants_without_data_or_a_key_and_change_no_result(tiny_
     assert_same_model(tmp_path / "model", plain_run / "model")
     assert [entry["added_by"] for entry in results_of(tmp_path)["rounds"]] == [["edge-1", "edge-2"]] * 6
     assert {key.parent.name for key in tmp_path.rglob("run.key")} == set("abc")
-    sent = (tmp_path / "sites" / "edge-1" / "sent.log").read_text()
+    sent = (tmp_path / "edges" / "edge-1" / "sent.log").read_text()
     assert sent.count('add: {"added":["a","c"]} and encrypted weights') == len(sent.splitlines()) == 6
 
 

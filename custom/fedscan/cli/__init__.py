@@ -1,5 +1,6 @@
 """The `fedscan` command: one thin command for each verb of `fedscan.api`."""
 
+import gc
 import signal
 import sys
 
@@ -10,6 +11,7 @@ from fedscan.errors import FedscanError
 def main() -> None:
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
+    gc.set_threshold(50_000)  # Importing PyTorch makes a million lasting objects, and sweeping them takes a second.
     try:
         app()
     except FedscanError as error:
@@ -17,3 +19,5 @@ def main() -> None:
     except OSError as error:  # No permission, a full disk, a folder where a file was due.
         file = f"{error.filename}: " if error.filename else ""
         sys.exit(f"Error: {file}{error.strerror or error}. Put that right, and try again.")
+    finally:
+        gc.freeze()  # Nor need they be swept on the way out.

@@ -12,6 +12,7 @@ from fedscan.data.regions import Box, Mask, Pixels
 
 # Blue, green, red. The first two stay apart for colour-blind readers.
 _TRUTH, _PREDICTION = (255, 200, 60), (30, 160, 255)
+_FONT = cv2.FONT_HERSHEY_SIMPLEX
 _SALIENCY = np.array([(0, 0, 0), (0, 90, 160), (0, 165, 255), (0, 0, 255), (255, 255, 255)], np.uint8)
 
 
@@ -37,11 +38,10 @@ def with_boxes(image: Pixels, found: Iterable[tuple[Box, str]], truth: Iterable[
         cv2.rectangle(picture, box[:2], box[2:], _TRUTH, weight + 1)
     for box, caption in found:
         cv2.rectangle(picture, box[:2], box[2:], _PREDICTION, weight + 1)
-        place = box.x0 + 3, max(12 * weight, box.y0 - 4 * weight)
-        for colour, thickness in (((0, 0, 0), weight + 2), (_PREDICTION, weight)):
-            cv2.putText(
-                picture, caption, place, cv2.FONT_HERSHEY_SIMPLEX, 0.45 * weight, colour, thickness, cv2.LINE_AA
-            )
+        (width, height), below = cv2.getTextSize(caption, _FONT, 0.4 * weight, weight)
+        left, bottom = max(0, min(box.x0, image.shape[1] - width)), max(height + below, box.y0)
+        cv2.rectangle(picture, (left, bottom - height - below), (left + width, bottom), _PREDICTION, cv2.FILLED)
+        cv2.putText(picture, caption, (left, bottom - below), _FONT, 0.4 * weight, (0, 0, 0), weight, cv2.LINE_AA)
     return picture
 
 

@@ -8,6 +8,7 @@ from typing import Self
 
 from nvflare.apis.fl_context import FLContext
 
+from fedscan.config.document import is_edge
 from fedscan.config.site import SITE_FILE, Dataset, Policy, SiteFile, load_site_file, share_of_cores
 from fedscan.config.stages import MAIN, Stage, stages_of
 from fedscan.errors import DataError, FedscanError, RunError
@@ -120,7 +121,8 @@ class Place:
         if self.name == "server":
             return self._output or self.app.parent  # The job's folder is what the admin console downloads.
         title = f"{self.job.study.name}-{self.run}" if self.has_study else self.run
-        return _private(self._output / "sites" / self.name if self._output else self._store / "results" / title)
+        kind = "edges" if is_edge(self.name) else "sites"
+        return _private(self._output / kind / self.name if self._output else self._store / "results" / title)
 
     @property
     def log_folder(self) -> Path:

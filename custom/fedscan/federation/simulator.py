@@ -37,6 +37,7 @@ _PRELOADED = [
     "fedscan.federation.executor",
     "fedscan.federation.site",
     "fedscan.report.page",
+    "monai",
 ]
 _BYTES_A_SITE, _COPIES_OF_WEIGHTS = 2**29, 25
 # CUDA does not survive a fork.
@@ -57,7 +58,9 @@ def main(run: Path) -> None:
 
 def _run(job: Job, run: Path, scratch: Path) -> None:
     model = registry.model_module(job.study.task, job.study.model.name)
-    multiprocessing.set_forkserver_preload([*_PRELOADED, f"fedscan.tasks.{job.study.task}", model])
+    is_used = {"opacus": job.study.privacy, "imblearn": job.study.balance == "smote"}
+    extras = [library for library in is_used if is_used[library]]
+    multiprocessing.set_forkserver_preload([*_PRELOADED, *extras, f"fedscan.tasks.{job.study.task}", model])
     starter = _PROCESSES.Process(target=_prepare_start, args=(job, run))
     threading.Thread(target=importlib.import_module, args=("fedscan.federation.controller",)).start()  # While waiting.
     starter.start()

@@ -4,17 +4,11 @@ import math
 from typing import NamedTuple
 
 import torch
-from monai.transforms import RandScaleIntensity, RandShiftIntensity
 from torch import Tensor
 from torch.nn import functional
 
 _LEFT_UNWARPED = 0.4
 _LEAST_IN_VIEW = 0.25  # Of a box's area.
-# MONAI's channel-wise transforms treat each image by itself when the batch stands in for the channels.
-_BRIGHTNESS_AND_CONTRAST = (
-    RandScaleIntensity(0.15, prob=1, channel_wise=True),
-    RandShiftIntensity(0.15, prob=1, channel_wise=True),
-)
 
 
 class Augmented(NamedTuple):
@@ -60,11 +54,18 @@ def augment(images: Tensor, recipe: str, masks: Tensor | None = None) -> Augment
         images = images.clamp(0, 1) ** _uniform(images, 0.4).exp()  # Scanners differ most in their grey curve.
     if images.shape[1] > 1:  # Stains differ from one laboratory to the next.
         images = images * images.new_empty(len(images), 3, 1, 1).uniform_(0.9, 1.1)
-    images = standardise(images)
-    for transform in _BRIGHTNESS_AND_CONTRAST:
+    return Augmented(_with_other_brightness_and_contrast(standardise(images)), masks, warps)
+
+
+def _with_other_brightness_and_contrast(images: Tensor) -> Tensor:
+    """MONAI's channel-wise transforms treat each image by itself when the batch stands in for the channels."""
+    from monai.transforms import RandScaleIntensity, RandShiftIntensity  # Slow to import, and predicting needs none.
+
+    for kind in (RandScaleIntensity, RandShiftIntensity):
+        transform = kind(0.15, prob=1, channel_wise=True)
         transform.set_random_state(int(torch.randint(2**31, ())))
         images = _plain(transform(images))
-    return Augmented(images, masks, warps)
+    return images
 
 
 def _warps(images: Tensor, *, zoom: float) -> Tensor:

@@ -21,7 +21,6 @@ from fedscan.metrics.segmentation import pixel_auc, score_outline
 from fedscan.models._backbone import fold_norms
 from fedscan.tasks.augmentation import augment, standardise
 from fedscan.tasks.base import Evidence, Rows, Task, in_batches
-from fedscan.tasks.segmentation.losses import LOSSES
 from fedscan.tasks.shelf import Batch, Shelf, shrunk, shrunk_mask, unpacked
 
 _PRESENCE_WEIGHT = 0.5
@@ -75,6 +74,8 @@ class Segmenter(Task):
         return {"image": shrunk(image, self.study.image_size), "mask": shrunk_mask(mask, self.study.image_size)}
 
     def loss(self, batch: Batch) -> Tensor:
+        from fedscan.tasks.segmentation.losses import LOSSES  # They bring in MONAI, which predicting does not need.
+
         images, masks, _ = augment(unpacked(batch["image"]), self.study.augmentation, unpacked(batch["mask"]))
         logits, presence = self._logits(images)
         outline_loss = LOSSES[self.study.segmentation.loss]
