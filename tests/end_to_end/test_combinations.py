@@ -1,11 +1,14 @@
 """Every task through every strategy and topology, with and without encryption."""
 
 import itertools
+from dataclasses import replace
 from typing import get_args
 
 import pytest
 
+from fedscan import api
 from fedscan.config.study import Study, load_study
+from fedscan.data.manifest import write_manifest
 from fedscan.errors import StudyError
 from tests.end_to_end.tools import assert_same_model
 from tests.in_process import TINY, run_study
@@ -38,3 +41,16 @@ def test_each_combination_learns_or_is_refused_when_read(task, strategy, tiny_st
         else:
             first, last = (sum(entry.loss.values()) for entry in results.rounds)
             assert last < first
+
+
+@pytest.mark.usefixtures("narrow_yolo")
+@pytest.mark.parametrize("task", ["classification", "detection", "generation"])
+def test_a_site_with_one_patient_trains_in_every_fold_and_gets_its_report(task, tiny_study, hospitals, tmp_path):
+    write_manifest(
+        tmp_path / "one.csv",
+        [replace(case, patient="x", group="", split=None) for case in api.check(hospitals["a"]).cases[:6]],
+    )
+    settings = [*TINY[task], "rounds=1", "epochs=1", "cross_validation.folds=2", "baselines=true", "encryption=false"]
+    results = run_study(tiny_study, {"one": tmp_path / "one.csv", "c": hospitals["c"]}, tmp_path / "run", *settings)
+    assert results.stages["fold-1-2"].rounds[0].sites == ["c", "one"] and not results.sites["one"].held_out
+    assert "Cross-validation" in (tmp_path / "run" / "sites" / "one" / "report.html").read_text()

@@ -19,6 +19,8 @@ def starting_weights(study: Study) -> Weights:
         weights |= _inherited(study.model.start_from, weights)
     if study.strategy == "fedbn" and not task.batch_norm_names():
         raise StudyError(f"{study.model.name} trains no BatchNorm layer for fedbn to keep local. Use fedavg.")
+    if study.task == "classification":
+        _refuse_unfit_size(task)
     if study.privacy:
         _refuse_remembering(task)
     if study.pruning:
@@ -38,6 +40,17 @@ def _inherited(folder: Path, fresh: Weights) -> Weights:
             "does not fit this study's network. Start from an unpruned model with the same backbone and colours."
         )
     return fitting
+
+
+@torch.no_grad()
+def _refuse_unfit_size(task: Task) -> None:
+    study = task.study
+    try:
+        task.eval().run_network(torch.zeros(1, study.channels, study.image_size, study.image_size))
+    except (RuntimeError, AssertionError):
+        raise StudyError(
+            f"{study.model.name} cannot take images of {study.image_size} px. Raise 'image_size'."
+        ) from None
 
 
 @torch.no_grad()

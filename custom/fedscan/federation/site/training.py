@@ -5,6 +5,7 @@ from fedscan.artifacts.model import UNPRUNED_MODEL
 from fedscan.federation.messages import Order, Reply
 from fedscan.federation.site.bench import Answer, Bench
 from fedscan.federation.site.census import take_census
+from fedscan.metrics.catalogue import catalogue_of
 from fedscan.tasks.base import WARM_UP
 
 
@@ -34,8 +35,12 @@ def validate(bench: Bench, order: Order, average: Weights) -> Answer:
     before = (order.round - 1) * legs + order.leg - 1
     bench.checkpoints.keep_only({bench.last_held(leg) for leg in (before, *(n * legs for n in order.keep_rounds))})
     bench.restore(before, average)
-    is_due = order.round > 1 and order.leg == 1
-    return Answer(Reply(validation=bench.learner.validate()[0].means(bench.min_cases) if is_due else None))
+    if order.round == 1 or order.leg > 1:
+        return Answer(Reply())
+    scores = bench.learner.validate()[0].means(bench.min_cases)
+    return Answer(
+        Reply(validation={name: scores[name] for name in catalogue_of(bench.study).headlines if name in scores})
+    )
 
 
 def train(bench: Bench, order: Order, average: Weights) -> Answer:
