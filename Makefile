@@ -23,6 +23,6 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# make benchmark DATA=folder PEER=folder; docs/performance.md says what they hold.
+# make benchmark DATA=folder PEER=folder rewrites the tables of docs/performance.md, which says what they hold.
 benchmark: install
 	$(BIN)/python -m benchmarks --data $(DATA) --peer $(PEER)

@@ -7,4 +7,5 @@ rounds: 10
 epochs: 2
 batch_size: 8
 optimizer: {learning_rate: 0.004}
+split: {test: 0.35}
 baselines: true

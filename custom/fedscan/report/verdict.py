@@ -28,6 +28,8 @@ def headline(results: Results) -> str:
         return "This run has not finished, so it cannot say yet."
     if results.study.task == "generation":
         return " ".join(_of_trials(results)) or "This run cannot say, since no site trained with generated images."
+    if results.study.privacy:
+        return "This run cannot say, since training alone would lie outside the privacy budget."
     if not results.study.baselines:
         return "This run cannot say, since no site also trained alone. Run it with --baselines, or 'baselines: true'."
     gains = {name: site.gain.get(results.catalogue.lead) for name, site in results.sites.items()}
