@@ -13,6 +13,7 @@ from fedscan.federation.aggregator import SumAggregator
 from fedscan.federation.executor import _check_received
 from fedscan.federation.filters import RECEIVED, WAS_DECRYPTED, Decrypt, Received
 from fedscan.federation.messages import Payload, Reply
+from fedscan.federation.protocol import Due
 
 KEY = bfv.generate_key()
 FULL = 2**22 - 1
@@ -133,4 +134,4 @@ def test_a_site_uses_only_the_sum_that_is_due(was_decrypted, purpose, contributo
     fl_ctx.set_prop(WAS_DECRYPTED, was_decrypted, sticky=False)
     fl_ctx.set_prop(RECEIVED, Received(peaks={}, purpose=purpose, contributors=tuple(contributors)), sticky=False)
     with pytest.raises(RunError, match=cause):
-        _check_received(fl_ctx, Study(dataset="d"), "train 4", quorum=3)
+        _check_received(fl_ctx, Study(dataset="d"), Due("train 4", 3))

@@ -18,7 +18,7 @@ from fedscan.config.study import Study
 from fedscan.data import duplicates, examine
 from fedscan.data.naming import output_stems
 from fedscan.errors import DataError, FedscanError
-from fedscan.federation.census import take_census
+from fedscan.federation.site.census import take_census
 from fedscan.layouts import survey_dataset
 from tests.end_to_end.tools import run
 from tests.made_up import by_stem, causes, texture, write

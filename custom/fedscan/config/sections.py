@@ -8,9 +8,7 @@ from pydantic import Field, StringConstraints, model_validator
 from fedscan.config.document import Section
 
 Label = Annotated[str, StringConstraints(to_lower=True, min_length=1)]
-TimmName = Annotated[
-    str, StringConstraints(to_lower=True, pattern=r"^([A-Za-z0-9][\w.-]*)?$")
-]  # Never a path or a host.
+TimmName = Annotated[str, StringConstraints(to_lower=True, pattern=r"^[^:/\\]*$")]  # Never a path or a host.
 
 
 class Network(Section):

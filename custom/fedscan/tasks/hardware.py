@@ -36,7 +36,7 @@ def run_on_every_gpu(network: nn.Module, inputs: Tensor) -> Any:
 
     Lightning's data-parallel strategy packs the weights into one buffer, where cuDNN fails on their alignment.
     """
-    devices = (_allowed_gpus or [])[: len(inputs) // 2]
+    devices = _allowed_gpus[: len(inputs) // 2] if _allowed_gpus else []
     if len(devices) < 2:
         return network(inputs)
     first, *rest = inputs.tensor_split(len(devices))
