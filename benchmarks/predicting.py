@@ -1,4 +1,4 @@
-"""Using a saved model. Its weights are untrained, which changes no cost."""
+"""Using a saved model. Its weights are untrained, so a detector finds boxes everywhere."""
 
 import shutil
 import subprocess
@@ -18,7 +18,7 @@ from fedscan.crypto import linear
 from fedscan.data.case import Case
 from fedscan.data.images import read_image
 from fedscan.tasks import build_task, trained_task
-from fedscan.tasks.base import Task
+from fedscan.tasks.shelf import collate, shrunk, unpacked
 
 
 def beside_plain_loop(places: Places) -> Rows:
@@ -42,11 +42,14 @@ def pruned(places: Places) -> Rows:
     whole, cut = (build_task(study := load_study("breast-detection-yolov6")) for _ in range(2))
     cut.prune()
 
-    def detecting(task: Task) -> float:
-        return seconds(lambda: [task.detect(images[start : start + 16]) for start in range(0, 96, 16)], repeats=5)
-
-    ours = detecting(trained_task(ModelCard.of(study), cut.weights()))
-    yield row("The pruned, fused detector on 96 images", ours, detecting(whole), "its unpruned training form", "2×")
+    fused, what = trained_task(ModelCard.of(study), cut.weights()), "its unpruned training form"
+    batches = [images[start : start + 16] for start in range(0, len(images), 16)]
+    resized = [unpacked(collate([{"image": shrunk(i, study.image_size)} for i in batch])["image"]) for batch in batches]
+    with torch.no_grad():
+        networks = (seconds(lambda task=task: list(map(task.eval(), resized)), repeats=5) for task in (fused, whole))
+        yield row("The pruned, fused detector's network on 96 images", *networks, what, "2×")
+    in_all = (seconds(lambda task=task: list(map(task.detect, batches)), repeats=5) for task in (fused, whole))
+    yield row("The same with resizing, and merging the most boxes that an image can have", *in_all, what)
 
 
 def encrypted_request(_: Places) -> Rows:

@@ -12,14 +12,14 @@ from fedscan.data.survey import Survey
 
 def take_census(survey: Survey, study: Study, min_cases: int) -> Census:
     census = Census(cases=survey.split_sizes, left_out=survey.left_out)
+    if len(survey.usable) < min_cases:
+        return census
     training = [item.case for item in survey.of_split("train")]
     is_possible = {
         "classification": len({case.label for case in training} - {""}) > 1,
         "segmentation": any(case.is_marked for case in training),
     }
     census.can_learn = [task for task in is_possible if is_possible[task]]
-    if len(survey.usable) < min_cases:
-        return census
     counts = Counter(case.label or "unlabelled" for case in survey.cases)
     # A label can be a folder's name, and that can be a patient's. So only names that the study knows leave.
     known = {*(study.labels or (NORMAL, *LESION_LABELS)), "unlabelled"}
