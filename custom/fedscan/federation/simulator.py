@@ -1,6 +1,6 @@
 """NVFlare's simulator as a process of its own: `python -m fedscan.federation.simulator RUN`.
 
-It differs from the stock command in three ways. Sites fork from one process that has already imported PyTorch.
+Unlike in the stock command, sites fork from one process that has already imported PyTorch, and wait in one queue.
 A site that dies is reported to the controller. And when its standard input closes, it ends with all its children.
 """
 
@@ -15,6 +15,7 @@ import tempfile
 import threading
 import time
 import traceback
+from collections import deque
 from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -39,7 +40,7 @@ _PRELOADED = [
     "fedscan.report.page",
     "monai",
 ]
-_BYTES_A_SITE, _COPIES_OF_WEIGHTS = 2**29, 25
+_BYTES_A_SITE, _COPIES_OF_WEIGHTS = 2**28, 25
 # CUDA does not survive a fork.
 _PROCESSES: Any = multiprocessing.get_context("spawn" if Path("/dev/nvidiactl").exists() else "forkserver")
 
@@ -91,11 +92,26 @@ def _simulate(job: Job, run: Path) -> None:
     deaths = dict.fromkeys(sites, 0)
 
     class WatchfulRunner(simulator_runner.SimulatorClientRunner):
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__(*args, **kwargs)
+            self._waiting, self._turn = deque(self.federated_clients), threading.local()
+
+        def get_next_run_client(self, gpu: object) -> Any:
+            """When sites take turns, NVFlare's own can give one site to two threads, which then cut each other off."""
+            if self._waiting:
+                self._turn.client = self._waiting.popleft()
+            return self._turn.client
+
         def do_one_task(self, client: Any, *args: Any, **kwargs: Any) -> Any:
             has_stopped, *rest = super().do_one_task(client, *args, **kwargs)
             server = simulator.server.server_runner
             if not has_stopped or server.status == "done":
+                if self._turn.client is not client:
+                    self._waiting.append(client)
                 return has_stopped, *rest
+            if self._turn.client is not client:  # It died as its turn ended.
+                self._waiting.appendleft(self._turn.client)
+                self._turn.client = client
             with simulator.server.engine.new_context() as fl_ctx:
                 server.handle_dead_job(client.client_name, fl_ctx)
             deaths[client.client_name] += 1
