@@ -54,16 +54,27 @@ def test_a_wrong_key_is_an_error():
         bfv.decrypt(bfv.generate_key(), bfv.encrypt(KEY, np.arange(9, dtype=np.int32)))
 
 
+def opens_wrongly(ciphertext, vector, byte, bit):
+    damaged = bytearray(ciphertext)
+    damaged[byte] ^= 1 << bit
+    try:
+        return not np.array_equal(bfv.decrypt(KEY, bytes(damaged))[: len(vector)], vector)  # The lowest bits are noise.
+    except RunError:
+        return False
+
+
 @given(st.floats(0, 1, exclude_max=True), st.integers(0, 7))
 def test_a_flipped_bit_never_changes_the_answer_silently(place, bit):
     vector = np.arange(20_000, dtype=np.int32)
-    damaged = bytearray(encrypted_sum([vector]).tobytes())
-    damaged[int(place * len(damaged))] ^= 1 << bit
-    try:
-        opened = bfv.decrypt(KEY, bytes(damaged))
-    except RunError:
-        return
-    assert np.array_equal(opened[: len(vector)], vector)  # The lowest bits are noise.
+    whole = encrypted_sum([vector]).tobytes()
+    assert not opens_wrongly(whole, vector, int(place * len(whole)), bit)
+
+
+def test_damage_that_the_key_spreads_over_many_high_bits_is_noticed():
+    vector = np.arange(20_000, dtype=np.int32)
+    for _ in range(8):
+        whole = encrypted_sum([vector]).tobytes()
+        assert not any(opens_wrongly(whole, vector, -byte, bit) for byte in range(1, 25) for bit in range(8))
 
 
 def test_cut_or_reordered_ciphertexts_are_errors():

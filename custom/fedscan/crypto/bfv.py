@@ -4,6 +4,7 @@ Only addition is needed, so digits go straight into polynomial coefficients, two
 A fresh ciphertext is symmetric and half of it is a seed, which makes 4 bytes a digit. A sum makes 8.
 """
 
+import operator
 import os
 import struct
 import tempfile
@@ -25,6 +26,8 @@ _CIPHER_BITS = 60  # SEAL allows 218 at this degree for 128-bit security, and ch
 # A sum opens while its noise is below 2^(60-47-1) = 4096. A site adds at most 21.5, so MAX_SITES always fit.
 _PLAIN_BITS = 47
 _PLAIN_MASK = np.uint64(2**_PLAIN_BITS - 1)
+_PRIME = 2**40 - 87  # MAX_SITES checksums below it fit one coefficient.
+_FACTOR_BITS = 27  # A row's digits times their factors then fit 64 bits.
 _HEADER = struct.Struct("<5sBHQ")  # SEAL's: magic and version, compression, reserved, size.
 _DAMAGED = "a ciphertext is damaged, or was made under another key."
 
@@ -68,8 +71,8 @@ def encrypt(key: bytes, digits: NDArray[np.int32]) -> bytes:
     coefficients[1 : 1 + len(high)] = high
     coefficients <<= DIGIT_BITS
     coefficients[1 : 1 + len(low)] += low
+    coefficients[0] = _checksum(digits)
     residues = coefficients.view(np.uint64)
-    residues[0] = _checksum(residues)
     residues &= _PLAIN_MASK
     channel, plain, prefix = _Channel(), sealapi.Plaintext(), _plaintext_prefix()
     encryptor = sealapi.Encryptor(_context(), channel.load(sealapi.SecretKey(), key))
@@ -88,9 +91,10 @@ def decrypt(key: bytes, ciphertext: bytes) -> NDArray[np.int32]:
         decryptor.decrypt(channel.load(cipher, block), plain)
         saved = decompressor.decompressobj().decompress(channel.dump(plain)[_HEADER.size :])
         row[: plain.coeff_count()] = np.frombuffer(saved, np.uint64, offset=skip)  # SEAL drops trailing zeros.
-    if _checksum(residues.ravel()) != residues[0, 0]:  # BFV itself notices neither damage nor a wrong key.
+    digits = _unpair(residues.ravel()[1:].view(np.int64))
+    if _checksum(digits) != int(residues[0, 0]) % _PRIME:  # BFV itself notices neither damage nor a wrong key.
         raise RunError(_DAMAGED)
-    return _unpair(residues.ravel()[1:].view(np.int64))
+    return digits
 
 
 class EncryptedVector:
@@ -151,12 +155,12 @@ def _blocks(ciphertext: bytes) -> Iterator[memoryview]:
             return
 
 
-def _checksum(residues: NDArray[np.uint64]) -> np.uint64:
-    """Linear, so the sum of checksums is the checksum of the sum. Odd factors miss no change to one coefficient."""
-    factors = np.random.PCG64(0).random_raw(_DEGREE + len(residues) // _DEGREE) | np.uint64(1)
-    rows = residues.reshape(-1, _DEGREE) @ factors[:_DEGREE]
-    rows[:1] -= residues[:1] * factors[:1]  # The checksum's own place.
-    return (rows @ factors[_DEGREE:]) & _PLAIN_MASK
+def _checksum(digits: NDArray[np.int32]) -> int:
+    """Linear, so checksums add as the vectors do. Modulo a power of two, damage to high bits would often cancel."""
+    rows = np.split(digits, range(_DEGREE, len(digits), _DEGREE))
+    factors = np.random.PCG64(0).random_raw(_DEGREE + len(rows)).view(np.int64) % 2**_FACTOR_BITS + 1
+    sums = (int(row @ factors[: len(row)]) for row in rows)
+    return sum(map(operator.mul, sums, factors[_DEGREE:].tolist())) % _PRIME
 
 
 def _unpair(coefficients: NDArray[np.int64]) -> NDArray[np.int32]:
