@@ -5,6 +5,7 @@ from fedscan import api
 from fedscan.config.site import Policy
 from fedscan.errors import RunError, StudyError
 from fedscan.federation.place import Place
+from fedscan.federation.turnstile import AT_ONCE
 from tests.end_to_end.tools import (
     assert_same_model,
     child_with,
@@ -113,3 +114,10 @@ def test_the_default_policy_refuses_sums_that_show_a_sites_update(
     monkeypatch.setattr(Policy, "allowing_everything", Policy)
     with pytest.raises(RunError, match=cause):
         run_study(tiny_study, hospitals, tmp_path, *SMALL, *settings)
+
+
+def test_many_sites_take_turns_to_upload_and_give_them_back(tiny_study, hospitals, tmp_path):
+    dealt = ["--data", hospitals["a"], "--sites", AT_ONCE + 2]
+    run("fedscan", *simulation(tiny_study, {}, tmp_path, "epochs=1", "rounds=2"), *dealt)
+    log = (tmp_path / "simulator.log").read_text()
+    assert log.count("It is the turn of") == 2 * (AT_ONCE + 2) and "ran out" not in log

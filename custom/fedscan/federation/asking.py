@@ -15,7 +15,7 @@ from nvflare.apis.signal import Signal
 
 from fedscan.errors import FedscanError, RunError
 from fedscan.federation.messages import Order, Parcel, Payload, Reply
-from fedscan.federation.nvflare_internals import TaskBell, recognise_restarted_sites, reported_dead
+from fedscan.federation.nvflare_internals import TaskBell, keep_pytorch_out, recognise_restarted_sites, reported_dead
 
 _START_UP_SECONDS = 45  # On top of the deadline, for a site's process to start.
 _WATCH_SECONDS = 0.5  # For aborts, deaths and the deadline. An answer wakes the controller at once.
@@ -61,6 +61,7 @@ class AskingController(Controller):
 
     def start_controller(self, fl_ctx: FLContext) -> None:
         recognise_restarted_sites(fl_ctx)
+        keep_pytorch_out(self)
         self._bell = TaskBell(fl_ctx)
         self._silent: set[str] = set()
 

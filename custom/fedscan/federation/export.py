@@ -51,7 +51,8 @@ def write_job(job: Job, folder: Path) -> None:
     for template in (bundled("app") / "config").glob("*.json"):
         config = _without(json.loads(template.read_bytes()), unused)
         for component in config["components"]:
-            component["args"]["encrypted"] = study.encryption
+            if "encrypted" in component["args"]:
+                component["args"]["encrypted"] = study.encryption
         write_atomically(app / "config" / template.name, json.dumps(config, indent=2) + "\n")
     targets = ["server", *job.participants] if job.sites else ["@ALL"]
     _write_meta(folder, study.name, targets, study.quorum_of(len(job.sites)) or 1)

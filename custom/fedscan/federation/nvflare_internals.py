@@ -23,6 +23,11 @@ def reported_dead(controller: Controller) -> set[str]:
     return set(controller.communicator._dead_clients)
 
 
+def keep_pytorch_out(controller: Controller) -> None:
+    """To tidy up tensors that we never send, NVFlare would import it as a job ends, and double the server's memory."""
+    controller.communicator._cleanup_inflight_tensor_downloads = lambda _: None
+
+
 class TaskBell:
     """Holds a site's request for work until there is some, in place of the site asking again and again."""
 
