@@ -8,7 +8,7 @@ from torchmetrics.functional.image import multiscale_structural_similarity_index
 from fedscan.algorithms.gmm import gmm_saliency, gmm_threshold
 from fedscan.config.study import Study
 from fedscan.metrics.catalogue import catalogue_of
-from fedscan.metrics.estimates import CaseScores, Estimate
+from fedscan.metrics.estimates import CaseScores, Estimate, columns_of
 from fedscan.metrics.segmentation import pixel_auc, score_outline
 from fedscan.report.verdict import verdict
 from fedscan.tasks.segmentation.losses import focal_ssim_iou, ms_ssim
@@ -28,7 +28,7 @@ def test_pixel_scores_match_scikit_learn():
 def test_normal_images_never_raise_lesion_dice():
     empty, lesion = np.zeros((4, 4), bool), np.eye(4, dtype=bool)
     rows = [score_outline(*pair) for pair in ((empty, lesion), (empty, empty), (empty, empty), (lesion, empty))]
-    means = CaseScores.from_rows(rows, "abcd").means()
+    means = CaseScores(columns_of(rows), "abcd").means()
     assert (means["dice"].value, means["dice"].cases, means["false_alarms"].value) == (0, 1, pytest.approx(1 / 3))
 
 
@@ -47,7 +47,7 @@ def test_no_false_alarm_is_not_certainty():
 
 
 def test_figures_on_too_few_cases_are_withheld():
-    scores = CaseScores.from_rows([{"dice": 0.5}] * 5 + [{"false_alarms": 1}] * 4, "abcdefghi")
+    scores = CaseScores(columns_of([{"dice": 0.5}] * 5 + [{"false_alarms": 1}] * 4), "abcdefghi")
     assert list(scores.estimates(5)) == list(scores.means(5)) == list(scores.gain_over(scores.values, 5)) == ["dice"]
 
 

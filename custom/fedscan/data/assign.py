@@ -46,7 +46,7 @@ def assign_splits(
 
 
 def summarise_group(members: Sequence[Examined]) -> Group:
-    labels = Counter(item.case.label or str(item.has_lesion) for item in members)
+    labels = Counter(item.kind for item in members)
     return Group(fingerprint=min(item.fingerprint for item in members), labels=labels)
 
 

@@ -46,6 +46,11 @@ class Examined:
     caveat: str
     sample: Key | Finding | None  # Where the prepared sample is, or why the task cannot use the case.
 
+    @property
+    def kind(self) -> str:
+        """What splitting and balancing even out."""
+        return self.case.label or str(self.has_lesion)
+
 
 def examine(cases: Sequence[Case], cache: Cache, preparer: Preparer | None) -> list[Examined | Finding]:
     """A volume or a clip gives one result for each slice."""

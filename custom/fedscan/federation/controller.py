@@ -43,6 +43,7 @@ class StudyController(AskingController):
 class Conductor:
     def __init__(self, asker: Asker, place: Place, aggregator: SumAggregator) -> None:
         self._asker, self._place, self._aggregator, self._study = asker, place, aggregator, place.job.study
+        self._stages = stages_of(self._study)
         self._main = Leader(asker, place, aggregator, self._publish)
         self._results = self._main.results
         self._curves = CurveLog(place.results / "tensorboard")
@@ -52,7 +53,7 @@ class Conductor:
             with filelock.FileLock(self._place.state / "lock", timeout=0):
                 self._join()
                 if not self._results.preflight:
-                    for stage in stages_of(self._study).values():
+                    for stage in self._stages.values():
                         self._run_stage(stage)
                     self._close()
                 self._results.status = "finished"
@@ -63,14 +64,13 @@ class Conductor:
             self._fail(error)
 
     def _join(self) -> None:
-        simulation, hospitals = self._place.job.simulation, [s for s in self._asker.connected_sites() if not is_edge(s)]
-        invited = list(simulation.sites if simulation else self._study.sites) or hospitals
+        invited = self._place.job.sites or [site for site in self._asker.connected_sites() if not is_edge(site)]
         # A pre-flight reports who is not ready, and does not fail on them.
         self._main.join(invited, (lambda _: 1) if self._results.preflight else self._study.quorum_of)
 
     def _run_stage(self, stage: Stage) -> None:
         place = self._place.at(stage.name)
-        note, has_others = place.state / "finished.json", len(stages_of(self._study)) > 1
+        note, has_others = place.state / "finished.json", len(self._stages) > 1
         results: Results | None
         if has_others and note.exists() and (finished := _Finished.read(note)).whole_study == self._study:
             results = finished.results

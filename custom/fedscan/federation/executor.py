@@ -103,9 +103,7 @@ def _terms(step: str, order: Order, bench: "Bench", weights: Weights, received: 
     if order.leg > 1:
         last_peaks = json.loads(noted.read_bytes())
     else:
-        room = len(order.sites) if study.task == "generation" else 1  # A part that one site owns is not diluted.
-        last = received.peaks if received else peaks(bench.starting_weights())
-        last_peaks = {name: peak * room for name, peak in last.items()}
+        last_peaks = bench.task.scales_after(received.peaks if received else peaks(bench.starting_weights()))
         if study.legs > 1:
             write_atomically(noted, json.dumps(last_peaks))
     terms = Terms(purpose=purpose, sites=order.sites, weight_unit=order.weight_unit, last_peaks=last_peaks)

@@ -172,16 +172,8 @@ class Leader:
 
     def _fetch(self, step: str, order: Order, site: str, given: Payload | None = None) -> Payload | None:
         """One site's own model."""
-        models: list[Payload] = []
-        self._asker.ask(
-            step,
-            order,
-            [site],
-            quorum=int(self.quorum == len(self.results.sites)),
-            payload=given,
-            receive=lambda _, result: models.append(Payload.due_in(result, encrypted=self._study.encryption)),
-        )
-        return models[0] if models else None
+        is_needed = self.quorum == len(self.results.sites)
+        return self._routes.fetch(step, order, site, given, is_needed=is_needed)[1]
 
     def _ask(self, step: str, order: Order, total: Payload | None = None, deadlines: int = 1) -> Answers:
         return self._asker.ask(step, order, self.present, quorum=self.quorum, payload=total, deadlines=deadlines)

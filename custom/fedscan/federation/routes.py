@@ -11,7 +11,7 @@ from fedscan.artifacts.checkpoints import Checkpoints
 from fedscan.config.study import Study
 from fedscan.errors import RunError
 from fedscan.federation.aggregator import SumAggregator
-from fedscan.federation.asking import Answers, Asker
+from fedscan.federation.asking import Answers, Asker, Load
 from fedscan.federation.messages import Order, Parcel, Payload
 
 _PARCEL_BYTES = 2**28  # Updates wait on disk and go on in parcels, so memory does not grow with the sites.
@@ -62,6 +62,21 @@ class Routes:
         answers.require(quorum, f"Round {order.round}")
         return gathered
 
+    def fetch(
+        self, step: str, order: Order, sender: str, given: Load, *, is_needed: bool
+    ) -> tuple[Answers, Payload | None]:
+        """Asks one participant for weights that are passed on whole."""
+        sent: list[Payload] = []
+        answers = self._asker.ask(
+            step,
+            order,
+            [sender],
+            quorum=int(is_needed),
+            payload=given,
+            receive=lambda _, result: sent.append(Payload.due_in(result, encrypted=self._study.encryption)),
+        )
+        return answers, sent[0] if sent else None
+
     def _relay(self, step: str, order: Order, gathered: Gathered) -> None:
         study, senders = self._study, list(gathered.answers.replies)
         groups = study.edges_of(order.sites) or {order.sites[(order.round - 1) % len(order.sites)]: senders}
@@ -91,21 +106,13 @@ class Routes:
 
     def _send(self, parcel: Parcel, adders: list[str], order: Order, gathered: Gathered) -> tuple[list[str], Payload]:
         """If an adder has died or refuses, the next takes its turn."""
-        sums: list[Payload] = []
         failures = Answers()
         while adders:
-            answers = self._asker.ask(
-                "add",
-                order,
-                adders[:1],
-                quorum=0,
-                payload=parcel,
-                receive=lambda _, result: sums.append(Payload.due_in(result, encrypted=self._study.encryption)),
-            )
-            for adder, reply in answers.replies.items():
-                gathered.bytes_relayed += parcel.size + sums[-1].size
+            answers, total = self.fetch("add", order, adder := adders[0], parcel, is_needed=False)
+            if total:
+                gathered.bytes_relayed += parcel.size + total.size
                 gathered.added_by += [adder] * (adder not in gathered.added_by)
-                return reply.added, sums[-1]
+                return answers.replies[adder].added, total
             failures.absent |= answers.absent
             adders.pop(0)
         reasons = "".join(f"\n{adder}: {reason}" for adder, reason in failures.absent.items())

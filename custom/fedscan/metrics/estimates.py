@@ -32,10 +32,6 @@ class CaseScores:
     values: Values
     groups: Sequence[str]
 
-    @classmethod
-    def from_rows(cls, rows: Sequence[Mapping[str, float]], groups: Sequence[str]) -> "CaseScores":
-        return cls(columns_of(rows), groups)
-
     def means(self, min_cases: int = 1) -> Scores:
         return {name: Estimate(value=v.mean(), cases=len(v)) for name, v, _ in self._applicable(min_cases)}
 

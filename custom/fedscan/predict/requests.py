@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from fedscan.artifacts.model import load_model
 from fedscan.artifacts.requests import MOST_IMAGES, Request, RequestAnswer, RequestKey
@@ -18,7 +17,7 @@ from fedscan.predict.pipeline import Input, predict_each
 from fedscan.tasks import trained_task
 from fedscan.tasks.base import Task
 from fedscan.tasks.classification import Classifier
-from fedscan.tasks.shelf import shrunk
+from fedscan.tasks.shelf import shrunk_batch
 
 
 def refuse_unserved(study: Study, source: object) -> None:
@@ -34,7 +33,7 @@ def make_request(task: Task, inputs: Iterator[Input | Finding]) -> tuple[Request
     assert isinstance(task, Classifier)
 
     def features(images: list[Pixels]) -> list[np.ndarray]:
-        means = task.features(torch.from_numpy(np.stack([shrunk(image, task.study.image_size) for image in images])))
+        means = task.features(shrunk_batch(images, task.study.image_size))
         return list(task.network.get_submodule("head.0")(means[..., None, None]).numpy())
 
     cases, rows = [], []

@@ -2,19 +2,21 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
 import lightning
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fedscan.algorithms import pruning
+from fedscan.algorithms.balancing import Indices
 from fedscan.algorithms.fixed_point import Weights
 from fedscan.artifacts.gallery import Picture
 from fedscan.config.study import Study
-from fedscan.data.case import Case
+from fedscan.data.case import NORMAL, Case, UnusableFile
 from fedscan.data.examine import Sample
 from fedscan.data.regions import Mask, Pixels
 from fedscan.errors import ModelError, StudyError
@@ -36,6 +38,7 @@ _MOST_IMAGES, _MOST_PIXELS = 16, 8_000_000
 class Task(lightning.LightningModule, ABC):
     tallier_kind: type[Tallier] | None = None  # None if its scores are means over cases.
     betas = (0.9, 0.999)
+    background: str | None = None  # A label that is no class to it, and so is never balanced.
 
     def __init__(self, study: Study, *, start: bool = False) -> None:
         super().__init__()
@@ -80,6 +83,14 @@ class Task(lightning.LightningModule, ABC):
     def meet(self, site: str, training: Shelf) -> None:
         """Tells the task where it trains, and on what."""
 
+    def epoch_of(self, order: Indices, random: np.random.Generator) -> Indices:
+        """A task may make an epoch of more or less than one pass."""
+        return order
+
+    def scales_after(self, last_peaks: Mapping[str, float]) -> Mapping[str, float]:
+        """The sizes that an update's tensors are expected to have, from the last average's."""
+        return last_peaks
+
     @torch.no_grad()
     def score(self, shelf: Shelf, *, final: bool = False) -> Evidence:
         """With `final`, cases are answered just as `predict` would."""
@@ -101,6 +112,11 @@ class Task(lightning.LightningModule, ABC):
         with mixed_precision(self.study, self.device):
             images = images.to(self.device, memory_format=torch.channels_last)
             return run_on_every_gpu(self.network if network is None else network, images)
+
+    def logits(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The network's answer, and its second head's if it has one."""
+        output = self.run_network(images)
+        return (output.float(), None) if isinstance(output, Tensor) else (output[0].float(), output[1].float())
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -235,6 +251,11 @@ class Task(lightning.LightningModule, ABC):
         self.network.to(memory_format=torch.channels_last)
         self.to(best_device())
         self.optimizer = self.new_optimizer()
+
+
+def require_mask(case: Case) -> None:
+    if not case.is_marked and case.label != NORMAL:
+        raise UnusableFile(case.image, "has no mask", "Add one, or label the image normal if it has no lesion.")
 
 
 def in_batches(items: Iterable[Item], pixels_of: Callable[[Item], int]) -> Iterator[list[Item]]:

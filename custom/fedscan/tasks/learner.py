@@ -15,7 +15,6 @@ from lightning.pytorch.strategies import SingleDeviceStrategy
 
 from fedscan.algorithms.balancing import Indices, draw_epoch
 from fedscan.algorithms.fixed_point import Weights
-from fedscan.config.study import NORMAL
 from fedscan.data.survey import Survey
 from fedscan.errors import RunError
 from fedscan.metrics.catalogue import catalogue_of, improves
@@ -122,17 +121,16 @@ class Learner:
     def _epochs(self, epochs: int, random: np.random.Generator) -> Iterator[list[Indices]]:
         """In batches of nearly equal size, so that no last batch is too small for BatchNorm."""
         study, shelf = self._study, self.training
-        background = NORMAL if study.task == "detection" else None  # It is no class to a detector.
         for _ in range(epochs):
             if shelf.made_up:
                 order = random.permutation(len(shelf) + len(shelf.made_up))
                 # Generated images take real ones' places, so that extra steps cannot pass for their benefit.
                 order = order if study.balance == "smote" else order[: len(shelf)]
             else:
-                order = draw_epoch(shelf.kinds, study.balance, study.batch_size, random, background=background)
-            if study.task == "generation":
-                wanted = study.generation.steps * study.batch_size
-                order = np.concatenate([random.permutation(order) for _ in range(wanted // len(order) + 1)])[:wanted]
+                order = draw_epoch(
+                    shelf.kinds, study.balance, study.batch_size, random, background=self.task.background
+                )
+            order = self.task.epoch_of(order, random)
             batches = np.array_split(order, min(math.ceil(len(order) / study.batch_size), len(order) // 2 or 1))
             yield [np.resize(batch, max(2, len(batch))) for batch in batches]
 

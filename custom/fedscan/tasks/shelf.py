@@ -39,8 +39,7 @@ class Shelf:
 
     @cached_property
     def kinds(self) -> NDArray[Any]:
-        """What balancing evens out."""
-        return np.array([item.case.label or str(item.has_lesion) for _, item in self.items])
+        return np.array([item.kind for _, item in self.items])
 
     def __len__(self) -> int:
         return len(self.items)
@@ -78,6 +77,10 @@ def shrunk(image: Pixels, size: int) -> NDArray[np.uint16]:
     """An image as every network gets it: square, with channels first, and spread over the whole range."""
     small = resized(image, (size, size))
     return packed((small - small.min()) / (np.ptp(small) or 1))
+
+
+def shrunk_batch(images: Sequence[Pixels], size: int) -> Tensor:
+    return torch.from_numpy(np.stack([shrunk(image, size) for image in images]))
 
 
 def shrunk_mask(mask: Mask, size: int) -> NDArray[np.uint16]:

@@ -53,10 +53,10 @@ def share(bench: Bench, order: Order, _: Weights) -> Answer:
 
 
 def score(bench: Bench, order: Order, weights: Weights) -> Answer:
-    bench.become(weights)
     if order.model.startswith(MEMBER):
         save_weights(bench.stored("models", order.model), weights)
         return Answer(Reply())
+    bench.become(weights)
     return Answer(Reply(models={order.model: bench.test(order.model)}))
 
 

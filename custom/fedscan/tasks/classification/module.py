@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,7 @@ from fedscan.models._timm_classifier import Pooled
 from fedscan.tasks.augmentation import augment, standardise
 from fedscan.tasks.base import Rows, Task, to_array
 from fedscan.tasks.classification.features import with_features
-from fedscan.tasks.shelf import Batch, Shelf, shrunk, shrunk_mask, unpacked
+from fedscan.tasks.shelf import Batch, Shelf, shrunk, shrunk_batch, shrunk_mask, unpacked
 
 _SMOOTHING = 0.03
 _MASK_WEIGHT = 1.0
@@ -49,7 +48,7 @@ class Classifier(Task):
 
     def forward(self, images: Tensor) -> Tensor:
         """Probabilities, from images at the working size. A network that has seen flips is shown both sides."""
-        return self._mean_of_views(self._logits(self._views(images))[0])
+        return self._mean_of_views(self.logits(self._views(images))[0])
 
     def prepare(self, case: Case, image: Pixels, mask: Mask) -> Sample:
         if not case.label:
@@ -74,8 +73,8 @@ class Classifier(Task):
             return shelf
         everything = shelf.batch(range(len(shelf)))
         made_up = smote(everything["features"].numpy(), everything["label"].numpy(), self.study.seed)
-        return replace(
-            shelf, made_up=[{"features": row, "label": np.array(label)} for row, label in zip(*made_up, strict=True)]
+        return shelf.joined_by(
+            [{"features": row, "label": np.array(label)} for row, label in zip(*made_up, strict=True)]
         )
 
     def meet(self, site: str, training: Shelf) -> None:
@@ -89,7 +88,7 @@ class Classifier(Task):
         images, masks, _ = augment(
             unpacked(batch["image"]), self.study.augmentation, unpacked(batch["mask"]) if "mask" in batch else None
         )
-        logits, where = self._logits(images)
+        logits, where = self.logits(images)
         loss = self._class_loss(logits, batch["label"])
         if where is None or "mask" not in batch:
             return loss
@@ -103,7 +102,7 @@ class Classifier(Task):
             probabilities = self._decide(batch["features"]).double().softmax(dim=1)
         else:
             images = unpacked(batch["image"])
-            probabilities = self(images) if final else self._logits(standardise(images))[0].softmax(dim=1)
+            probabilities = self(images) if final else self.logits(standardise(images))[0].softmax(dim=1)
         rows = zip(batch["label"].tolist(), probabilities.cpu().numpy(), strict=True)
         return [{"truth": truth, "probabilities": row} for truth, row in rows]
 
@@ -129,7 +128,7 @@ class Classifier(Task):
     def explain(self, images: Sequence[Pixels]) -> tuple[NDArray[Any], NDArray[Any]]:
         """Probabilities, and Grad-CAM for the likeliest class. Gradients go only as far back as the backbone."""
         self.eval()
-        batch = unpacked(torch.from_numpy(np.stack([shrunk(image, self.study.image_size) for image in images])))
+        batch = unpacked(shrunk_batch(images, self.study.image_size))
         with torch.no_grad():
             views = self._views(batch)
             maps = self._exact_maps(views) if self.has_fixed_features else self.run_network(views, self._encoder)
@@ -183,10 +182,6 @@ class Classifier(Task):
 
     def _mean_of_views(self, logits: Tensor) -> Tensor:
         return logits.unflatten(0, (1 if self.study.augmentation == "none" else 2, -1)).mean(dim=0).softmax(dim=1)
-
-    def _logits(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
-        output = self.run_network(images)
-        return (output.float(), None) if isinstance(output, Tensor) else (output[0].float(), output[1].float())
 
     def _class_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         errors = functional.cross_entropy(logits, labels, label_smoothing=_SMOOTHING, reduction="none")

@@ -24,7 +24,7 @@ from fedscan.tasks.augmentation import augment, standardise
 from fedscan.tasks.base import Rows, Task
 from fedscan.tasks.detection.losses import detection_loss
 from fedscan.tasks.detection.merging import merge_boxes
-from fedscan.tasks.shelf import Batch, Shelf, shrunk, unpacked
+from fedscan.tasks.shelf import Batch, Shelf, shrunk, shrunk_batch, unpacked
 
 _STRIDES = (8, 16, 32)
 _SPECK = 0.01  # A piece of a mask this small beside its largest is a slip of the pen.
@@ -33,6 +33,7 @@ _WORTH_DRAWING = 0.3
 
 class Detector(Task):
     tallier_kind = BoxTallier
+    background = NORMAL
     ensemble: Sequence[nn.Module] = ()  # If there are any, these answer in the network's place.
 
     @property
@@ -71,7 +72,7 @@ class Detector(Task):
         return detection_loss(
             logits,
             corners,
-            self._points()[0],
+            _grid(self.study.image_size, self.device)[0],
             augmented.boxes(batch["boxes"][..., :4]),
             batch["boxes"][..., 4].long(),
             box_loss=getattr(self.network, "box_loss", "giou"),
@@ -103,7 +104,7 @@ class Detector(Task):
 
     def detect(self, images: Sequence[Pixels]) -> list[Boxes]:
         """In each image's own pixels."""
-        batch = torch.from_numpy(np.stack([shrunk(image, self.study.image_size) for image in images]))
+        batch = shrunk_batch(images, self.study.image_size)
         return [
             Boxes(found.corners * (image.shape[1::-1] * 2), found.classes, found.scores)
             for found, image in zip(self._found(batch, flips=True), images, strict=True)
@@ -136,18 +137,9 @@ class Detector(Task):
 
     def _decoded(self, images: Tensor, network: nn.Module) -> tuple[Tensor, Tensor]:
         logits, distances = self.run_network(images, network)
-        points, cells = self._points()
+        points, cells = _grid(self.study.image_size, self.device)
         before, after = (distances.float() * cells).chunk(2, dim=2)
         return torch.cat([points - before, points + after], dim=2), logits.float()
-
-    def _points(self) -> tuple[Tensor, Tensor]:
-        """Each cell's centre and its size, row by row and level by level."""
-        counts = [self.study.image_size // stride for stride in _STRIDES]
-        centres = [(torch.arange(count, device=self.device) + 0.5) / count for count in counts]
-        points = torch.cat(
-            [torch.stack(torch.meshgrid(line, line, indexing="xy"), 2).flatten(0, 1) for line in centres]
-        )
-        return points, torch.cat([points.new_full((count**2, 1), 1 / count) for count in counts])
 
     def _class_of(self, label: str, case: Case) -> int:
         classes = self.study.classes
@@ -161,6 +153,14 @@ class Detector(Task):
         truth = _true_boxes(shelf.batch([index])["boxes"][0].numpy()).corners * (image.shape[1::-1] * 2)
         drawn = with_boxes(image, self.captioned(*self.detect([image])), [Box(*map(round, box)) for box in truth])
         return Picture(caption=caption, file=case.image.name, png=png(drawn, 400))
+
+
+def _grid(size: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Each cell's centre and its size, row by row and level by level."""
+    counts = [size // stride for stride in _STRIDES]
+    centres = [(torch.arange(count, device=device) + 0.5) / count for count in counts]
+    points = torch.cat([torch.stack(torch.meshgrid(line, line, indexing="xy"), 2).flatten(0, 1) for line in centres])
+    return points, torch.cat([points.new_full((count**2, 1), 1 / count) for count in counts])
 
 
 def _lesions(case: Case, mask: Mask) -> Iterator[tuple[Box, str]]:

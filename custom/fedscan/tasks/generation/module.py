@@ -1,5 +1,6 @@
 """The Lightning module of the shared generator. Its images run from -1 to 1, and a second channel is the mask."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from fedscan.algorithms.balancing import class_weights
+from fedscan.algorithms.balancing import Indices, class_weights
 from fedscan.algorithms.fixed_point import Weights
 from fedscan.artifacts.gallery import Picture
-from fedscan.data.case import NORMAL, Case, UnusableFile
+from fedscan.data.case import Case
 from fedscan.data.drawing import grid, overlay, png
 from fedscan.data.duplicates import thumbnail
 from fedscan.data.examine import Sample
@@ -19,7 +20,7 @@ from fedscan.data.regions import Mask, Pixels, resized
 from fedscan.metrics.estimates import CaseScores, Values
 from fedscan.metrics.generation import copying, frechet_distance
 from fedscan.models.shared_generator import NOISE, SharedGenerator
-from fedscan.tasks.base import Evidence, Rows, Task, to_array
+from fedscan.tasks.base import Evidence, Rows, Task, require_mask, to_array
 from fedscan.tasks.generation.contest import Contest
 from fedscan.tasks.hardware import mixed_precision
 from fedscan.tasks.shelf import Batch, Shelf, packed, shrunk_mask, unpacked
@@ -42,8 +43,7 @@ class Painter(Task):
         low, high = picture.window or ((0, 255) if picture.values.dtype == np.uint8 else (image.min(), image.max()))
         channels = [packed(((resized(image, (study.image_size,) * 2) - low) / (high - low)).clip(0, 1))]
         if study.generation.masks:
-            if not case.is_marked and case.label != NORMAL:
-                raise UnusableFile(case.image, "has no mask", "Add one, or label the image normal if it has no lesion.")
+            require_mask(case)
             channels.append(shrunk_mask(mask, study.image_size))
         return {"image": np.concatenate(channels), "label": np.array(self._class_of(case.label))}
 
@@ -54,6 +54,11 @@ class Painter(Task):
             torch.from_numpy(np.bincount(classes, minlength=count) / len(classes))
         )
         self._class_weights = torch.from_numpy(class_weights(classes, count)).to(self.device)
+
+    def epoch_of(self, order: Indices, random: np.random.Generator) -> Indices:
+        """Every site takes the same number of steps."""
+        wanted = self.study.generation.steps * self.study.batch_size
+        return np.concatenate([random.permutation(order) for _ in range(wanted // len(order) + 1)])[:wanted]
 
     def on_train_start(self) -> None:
         self._contest = Contest(self.network, self.study, self._site, self._class_weights)
@@ -87,6 +92,10 @@ class Painter(Task):
             if name.startswith(sent) and (is_whole or "discriminator" not in name)
         }
 
+    def scales_after(self, last_peaks: Mapping[str, float]) -> Mapping[str, float]:
+        """In an average, a part that one site owns is diluted by the others' zeros."""
+        return {name: peak * len(self.study.sites) for name, peak in last_peaks.items()}
+
     def take_in(self, average: Weights) -> None:
         shares = dict(enumerate(average.get(_PRESENT, ()))) | {None: 1}
         owned = {name: shares[_owner(name)] for name in average if name != _PRESENT}
@@ -117,7 +126,7 @@ class Painter(Task):
     def score(self, shelf: Shelf, *, final: bool = False) -> Evidence:
         """Against the test cases, or the training cases at a site that has none."""
         if not final:
-            return CaseScores({}, [])
+            return super().score(shelf)
         self.eval()
         real, drawn = self._reference(shelf), self.draw(self._site, _MEASURED, seed=0)[0][:, :1]
         training = np.concatenate([_thumbnails(unpacked(batch["image"]).numpy()) for batch in self._training.batches()])

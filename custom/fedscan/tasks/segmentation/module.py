@@ -11,7 +11,7 @@ from torch.nn import functional
 from fedscan.algorithms.fixed_point import Weights
 from fedscan.algorithms.gmm import gmm_threshold
 from fedscan.artifacts.gallery import Picture
-from fedscan.data.case import NORMAL, Case, UnusableFile
+from fedscan.data.case import Case, UnusableFile
 from fedscan.data.drawing import overlay, png
 from fedscan.data.examine import Sample
 from fedscan.data.images import read_case
@@ -20,8 +20,8 @@ from fedscan.metrics.estimates import Values, columns_of
 from fedscan.metrics.segmentation import pixel_auc, score_outline
 from fedscan.models._backbone import fold_norms
 from fedscan.tasks.augmentation import augment, standardise
-from fedscan.tasks.base import Evidence, Rows, Task, in_batches
-from fedscan.tasks.shelf import Batch, Shelf, shrunk, shrunk_mask, unpacked
+from fedscan.tasks.base import Evidence, Rows, Task, in_batches, require_mask
+from fedscan.tasks.shelf import Batch, Shelf, shrunk, shrunk_batch, shrunk_mask, unpacked
 
 _PRESENCE_WEIGHT = 0.5
 
@@ -53,7 +53,7 @@ class Segmenter(Task):
     def forward(self, images: Tensor, flips: bool = True) -> tuple[Tensor, Tensor]:
         """From images at the working size: each pixel's probability, and each image's of having a lesion."""
         images, flips = standardise(images), flips and self.study.segmentation.average_flips
-        logits, presence = self._logits(torch.cat([images, images.flip(3)]) if flips else images)
+        logits, presence = self.logits(torch.cat([images, images.flip(3)]) if flips else images)
         probability = logits.sigmoid()
         if flips:
             straight, mirrored = probability.unflatten(0, (2, -1))
@@ -63,8 +63,7 @@ class Segmenter(Task):
         return probability, presence.unflatten(0, (1 + flips, -1)).mean(dim=0).sigmoid()
 
     def prepare(self, case: Case, image: Pixels, mask: Mask) -> Sample:
-        if not case.is_marked and case.label != NORMAL:
-            raise UnusableFile(case.image, "has no mask", "Add one, or label the image normal if it has no lesion.")
+        require_mask(case)
         if self.study.segmentation.roi_margin is not None and not mask.any():
             raise UnusableFile(case.image, "has no lesion to cut a region around", "Such studies use lesions only.")
         image, mask = self._scored_part(image, mask)
@@ -77,7 +76,7 @@ class Segmenter(Task):
         from fedscan.tasks.segmentation.losses import LOSSES  # They bring in MONAI, which predicting does not need.
 
         images, masks, _ = augment(unpacked(batch["image"]), self.study.augmentation, unpacked(batch["mask"]))
-        logits, presence = self._logits(images)
+        logits, presence = self.logits(images)
         outline_loss = LOSSES[self.study.segmentation.loss]
         if presence is None:
             return outline_loss(logits, masks, each_image=self.study.segmentation.roi_margin is not None)
@@ -127,7 +126,7 @@ class Segmenter(Task):
 
     def outline(self, images: Sequence[Pixels]) -> list[Outline]:
         """A model of regions takes images already cut."""
-        batch = unpacked(torch.from_numpy(np.stack([shrunk(image, self.study.image_size) for image in images])))
+        batch = unpacked(shrunk_batch(images, self.study.image_size))
         small = self._outlines(batch, flips=True)
         # A blank image, such as a volume's last slice, is like nothing that the network has seen.
         return [
@@ -144,10 +143,6 @@ class Segmenter(Task):
     def _outlines(self, images: Tensor, *, flips: bool) -> list[Outline]:
         probability, sureness = self.eval()(images, flips)
         return list(map(Outline, probability[:, 0].cpu().numpy(), (sureness >= self.lesion_threshold).tolist()))
-
-    def _logits(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
-        output = self.run_network(images)
-        return (output.float(), None) if isinstance(output, Tensor) else (output[0].float(), output[1].float())
 
     def _scored_part(self, image: Pixels, mask: Mask) -> tuple[Pixels, Mask]:
         if self.study.segmentation.roi_margin is None:
