@@ -9,7 +9,10 @@ from torch import Tensor, nn
 
 def drop_blocks(network: nn.Module, example: Tensor, share: float, frozen: Collection[nn.Module]) -> None:
     """That share of each stack of like blocks, for as long as its last one leaves the shape as it was."""
-    stacks = [stack for stack in network.modules() if isinstance(stack, nn.Sequential) and stack not in frozen]
+    # timm finds a transformer's features by their blocks' numbers, so its stack must stay whole.
+    numbered = (part for part in network.modules() if type(part).__name__ == "FeatureGetterNet")
+    spared = {*frozen, *(layer for part in numbered for layer in part.modules())}
+    stacks = [stack for stack in network.modules() if isinstance(stack, nn.Sequential) and stack not in spared]
     removable = set()
 
     def note(block: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:

@@ -22,7 +22,9 @@ def drop_channels(
     """Takes the same share of each group's weakest channels: the least that removes `excess` parameters."""
     untrained = [name for name, parameter in network.named_parameters() if not parameter.requires_grad]
     graph = _graph_of(network.requires_grad_(True), example)  # It is read from the gradients' path.
-    groups = [group for group in graph.get_all_groups(root_module_types=_WEIGHTED) if _is_hidden(group, graph, frozen)]
+    # Attention deals its channels to heads of a fixed size.
+    fixed = {*frozen, *(layer for part in network.modules() if hasattr(part, "num_heads") for layer in part.modules())}
+    groups = [group for group in graph.get_all_groups(root_module_types=_WEIGHTED) if _is_hidden(group, graph, fixed)]
     groups, share = _plan(groups, graph, excess, set(getattr(network, "encoder", nn.Identity()).modules()))
     weakest = [_strength(group, graph, norms_are_shared).argsort(stable=True).tolist() for group in groups]
     for group, order in zip(groups, weakest, strict=True):
