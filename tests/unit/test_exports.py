@@ -101,7 +101,7 @@ def test_a_normal_image_gets_an_empty_seg_and_says_normal(tmp_path, dicom_tools)
     assert '"Normal"' in tool("dsrdump", tmp_path / "out" / "a_sr.dcm")
 
 
-@pytest.mark.parametrize("name", ["unet3plus", "unet-resnet18", "unet-convnext"])
+@pytest.mark.parametrize("name", ["unet3plus", "unet-resnet18", "unet-convnext", "unet-dinov2"])
 def test_onnx_agrees_when_used_as_its_metadata_says(tmp_path, name):
     task = untrained(tmp_path / "model", f"model.name={name}", "model.width=4")
     session = onnxruntime.InferenceSession(api.onnx(tmp_path / "model", tmp_path / "model.onnx"))

@@ -57,13 +57,13 @@ def test_unet_resnet18_is_the_librarys_function():
     )
 
 
-@pytest.mark.parametrize("name", ["unet", "unet2plus", "unet3plus", "unet-resnet18", "unet-convnext"])
+@pytest.mark.parametrize("name", ["unet", "unet2plus", "unet3plus", "unet-resnet18", "unet-convnext", "unet-dinov2"])
 def test_every_network_gives_a_logit_a_pixel(name):
-    output = network_of(name=name, width=2)(torch.randn(2, 1, 32, 32))
-    assert (output[0] if isinstance(output, tuple) else output).shape == (2, 1, 32, 32)
+    output = network_of(name=name, width=2)(torch.randn(2, 1, 64, 64))
+    assert (output[0] if isinstance(output, tuple) else output).shape == (2, 1, 64, 64)
 
 
-@pytest.mark.parametrize("name", ["unet-resnet18", "unet-convnext"])
+@pytest.mark.parametrize("name", ["unet-resnet18", "unet-convnext", "unet-dinov2"])
 def test_starting_weights_that_cannot_be_had_are_an_error(name, tmp_path):
     with pytest.raises(ModelError, match=r"absent\.safetensors"):
         network_of(name=name, weights=tmp_path / "absent.safetensors", start=True)

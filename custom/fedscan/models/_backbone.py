@@ -14,6 +14,8 @@ from fedscan.config.sections import Network
 from fedscan.config.study import Study
 from fedscan.errors import ModelError, StudyError, suggest
 
+_PLAIN_ATTENTION_UP_TO = 256  # In pixels. On a CPU it takes a third of the fused kernel's time, for more memory.
+
 
 def timm_encoder(backbone: str, study: Study, start: bool, stages: Sequence[int], *, drop_path: float = 0) -> Any:
     """It gives a feature map (N, C, H, W) for each of those stages, and holds no layer beyond them."""
@@ -35,6 +37,8 @@ def timm_encoder(backbone: str, study: Study, start: bool, stages: Sequence[int]
     for layer in encoder.modules():
         if study.model.pretrained and isinstance(layer, nn.Conv2d) and layer.groups > 1 and layer.kernel_size[0] >= 7:
             layer.requires_grad_(False)
+        if hasattr(layer, "fused_attn") and study.image_size <= _PLAIN_ATTENTION_UP_TO:
+            layer.fused_attn = False
     return encoder
 
 
