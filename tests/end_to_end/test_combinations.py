@@ -19,7 +19,7 @@ TASKS, STRATEGIES, TOPOLOGIES = (
 
 
 @pytest.mark.usefixtures("narrow_yolo", "no_reports")
-@pytest.mark.parametrize(("task", "strategy"), itertools.product(TASKS, STRATEGIES))
+@pytest.mark.parametrize(("task", "strategy"), list(itertools.product(TASKS, STRATEGIES)))
 def test_each_combination_learns_or_is_refused_when_read(task, strategy, tiny_study, hospitals, tmp_path):
     """The sums are exact, so every topology must give the very model that is shown to learn."""
     settings = [*TINY[task], f"strategy={strategy}", "rounds=2", "edges=1", "generation.trial_rounds=0"]

@@ -1,4 +1,11 @@
 import pytest
+import torch
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    """So that a test's random tensors do not depend on which tests ran before it."""
+    torch.manual_seed(0)
 
 
 @pytest.fixture
