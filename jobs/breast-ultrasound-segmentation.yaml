@@ -2,12 +2,12 @@
 # Finds and outlines lesions in whole breast ultrasound images. The study to start from.
 dataset: breast-ultrasound
 model:
-  name: unet-convnext
-image_size: 192
-rounds: 26
+  name: unet-dinov2
+image_size: 224
+rounds: 24
 batch_size: 8
 augmentation: strong
 optimizer:
   learning_rate: 0.001
-  backbone_factor: 0.1
+  backbone_factor: 0.03
   max_gradient_norm: 1
