@@ -1,5 +1,6 @@
 """A controller that puts one task to some sites, and waits only as long as it must."""
 
+import gc
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -19,6 +20,7 @@ from fedscan.federation.nvflare_internals import TaskBell, keep_pytorch_out, rec
 
 _START_UP_SECONDS = 45  # On top of the deadline, for a site's process to start.
 _WATCH_SECONDS = 0.5  # For aborts, deaths and the deadline. An answer wakes the controller at once.
+_WORTH_COLLECTING = 2**23  # In bytes.
 
 
 @dataclass(slots=True)
@@ -134,6 +136,8 @@ class AskingController(Controller):
             with task.cb_lock:  # Lets an update that is being added finish, and shuts out later ones.
                 self.cancel_task(task)
                 task.data = None  # A task lies in a reference cycle, which would keep each round's sum for long.
+        if any(size > _WORTH_COLLECTING for size in sizes.values()):
+            gc.collect()  # So do NVFlare's messages, and Python counts objects, not bytes, in deciding when to look.
         if self._abort_signal.triggered:
             raise RunError("The job was aborted.")
         silent = set(sites) - set(answers.replies) - set(answers.absent)
