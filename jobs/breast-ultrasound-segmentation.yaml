@@ -9,5 +9,5 @@ batch_size: 8
 augmentation: strong
 optimizer:
   learning_rate: 0.001
-  backbone_factor: 0.03
+  backbone_factor: 0.1
   max_gradient_norm: 1

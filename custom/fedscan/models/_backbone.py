@@ -33,8 +33,9 @@ def timm_encoder(backbone: str, study: Study, start: bool, stages: Sequence[int]
         raise StudyError(f"'{backbone}' is no installed model, or timm cannot build it as asked. {error}") from None
     if getattr(encoder, "output_fmt", "") == "NHWC":
         encoder.register_forward_hook(_channels_first)
-    # Large depthwise filters stay as pretrained: on a CPU, their gradients cost as much as all the others.
+    layer: Any
     for layer in encoder.modules():
+        # Large depthwise filters stay as pretrained: on a CPU, their gradients cost as much as all the others.
         if study.model.pretrained and isinstance(layer, nn.Conv2d) and layer.groups > 1 and layer.kernel_size[0] >= 7:
             layer.requires_grad_(False)
         if hasattr(layer, "fused_attn") and study.image_size <= _PLAIN_ATTENTION_UP_TO:

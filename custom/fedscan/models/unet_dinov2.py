@@ -13,6 +13,8 @@ _TAPPED_BLOCKS = (3, 7, 10)
 
 
 class UNetDinov2(LightUNet):
+    backbone_pace = 0.3  # It needs a lower rate than a convolutional backbone, and a study may swap one in.
+
     def levels(self, images: Tensor) -> list[Tensor]:
         """Patches hold no fine edges, so the finest skip reads the image itself."""
         shrunk = functional.interpolate(images, size=_seen_size(images.shape[2]), mode="bilinear")

@@ -153,7 +153,8 @@ class Task(lightning.LightningModule, ABC):
     def new_optimizer(self, pace: float = 1) -> torch.optim.Optimizer:
         options = self.study.optimizer
         named = list(self.network.named_parameters())
-        rates = {True: options.learning_rate * options.backbone_factor, False: options.learning_rate}
+        factor = options.backbone_factor * getattr(self.network, "backbone_pace", 1)
+        rates = {True: options.learning_rate * factor, False: options.learning_rate}
         groups = [
             {"params": [p for name, p in named if name.startswith("encoder.") == in_backbone], "peak_lr": pace * rate}
             for in_backbone, rate in rates.items()
