@@ -22,7 +22,8 @@ TASKS, STRATEGIES, TOPOLOGIES = (
 @pytest.mark.parametrize(("task", "strategy"), list(itertools.product(TASKS, STRATEGIES)))
 def test_each_combination_learns_or_is_refused_when_read(task, strategy, tiny_study, hospitals, tmp_path):
     """The sums are exact, so every topology must give the very model that is shown to learn."""
-    settings = [*TINY[task], f"strategy={strategy}", "rounds=2", "edges=1", "generation.trial_rounds=0"]
+    settings = [*TINY[task], f"strategy={strategy}", "rounds=2", "edges=1"]
+    settings += ["generation.trial_rounds=0"] * (task == "generation")
     sites = {name: hospitals[name] for name in "bc"}
     for topology, encryption in itertools.product(TOPOLOGIES, (True, False)):
         chosen, out = (

@@ -32,7 +32,7 @@ def test_shipped_studies_are_found_by_name_and_encrypted(path):
         ("dataset=../x", "Use only letters"),
         ("labels=[a, A]", "twice"),
         ("task=classification", "at least two 'labels'"),
-        ("classification.patch_size=64", "under 'classification' have no effect on segmentation"),
+        ("classification.patch_size=64", "names no task, so it would train segmentation"),
         ("balance=smote", "needs a classifier"),
         ("pruning.after_round=10", "no round to fine-tune"),
         ("model.name=hf-hub:someone/model", "Use only letters"),

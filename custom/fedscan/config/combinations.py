@@ -61,11 +61,10 @@ def _of_the_task(study: "Study") -> Iterator[tuple[object, str]]:
         "'classification.positive' must name some of the 'labels', and not all of them.",
     )
     yield study.ensemble and task != "detection", "'ensemble' merges boxes, so it needs 'task: detection'. Remove it."
-    for owner in ("segmentation", "classification", "generation"):
-        section = getattr(study, owner)
+    for owner in ("classification", "generation"):
         yield (
-            owner != task and section != type(section)(),
-            f"the keys under '{owner}' have no effect on {task}. Remove them, or write 'task: {owner}'.",
+            owner in study.model_fields_set and "task" not in study.model_fields_set,
+            f"it has keys under '{owner}' and names no task, so it would train {task}. Write 'task: {owner}'.",
         )
     by_case = task in ("classification", "detection")
     yield study.colour and not by_case, f"{task} works on grey images. Remove 'colour'."
