@@ -47,6 +47,13 @@ def write_atomically(path: Path, content: str | bytes, *, private: bool = False)
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
+def private_folder(folder: Path) -> Path:
+    """A folder that only its owner can enter, whether it is new or was there already."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.chmod(0o700)
+    return folder
+
+
 def refuse_occupied(folder: Path, besides: Collection[str] = ()) -> None:
     if folder.exists() and (not folder.is_dir() or any(entry.name not in besides for entry in folder.iterdir())):
         raise FedscanError(

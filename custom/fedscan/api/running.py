@@ -16,7 +16,7 @@ from fedscan.errors import FedscanError, RunError, StudyError
 from fedscan.federation.export import plan_job, write_job, write_starting_weights
 from fedscan.federation.job import APP, JOB_FILE, Job, Simulation
 from fedscan.federation.simulation import JOB_FOLDER, run_simulator
-from fedscan.files import refuse_occupied, write_atomically
+from fedscan.files import private_folder, refuse_occupied, write_atomically
 
 _DEMO_DATA = "data"
 Location = str | Path
@@ -69,6 +69,7 @@ def simulate(
     job = plan_job(loaded, simulation, resuming=run / JOB_FOLDER if resume else None, preflight=preflight)
     if not resume:
         _make_room(run)
+    private_folder(run)
     if data is not None:
         write_deal(Path(data), datasets, loaded, skew)
     with _locked(run), _undone_if_refused(run, resume):
@@ -85,6 +86,7 @@ def demo(out: Location, *, on_progress: Progress = lambda results: None) -> Resu
     from fedscan.data.phantoms import SCANNERS, write_phantoms
 
     refuse_occupied(Path(out))
+    private_folder(Path(out))
     sites = {name: Path(out, _DEMO_DATA, name) for name in SCANNERS}
     for seed, (name, scanner) in enumerate(SCANNERS.items()):
         write_phantoms(sites[name], scanner, seed)
@@ -115,7 +117,6 @@ def _make_room(run: Path) -> None:
 
 @contextmanager
 def _locked(run: Path) -> Iterator[None]:
-    run.mkdir(mode=0o700, parents=True, exist_ok=True)
     try:
         with filelock.FileLock(run / ".lock", timeout=0):
             yield

@@ -6,6 +6,7 @@ from pathlib import Path
 import platformdirs
 
 from fedscan.errors import DataError
+from fedscan.files import private_folder
 
 
 def cache_folder() -> Path:
@@ -19,9 +20,8 @@ def splits_folder() -> Path:
 def made_private(folder: Path, *, outside: Path) -> Path:
     if folder.resolve().is_relative_to(outside.resolve()):
         raise DataError(f"{outside}: would hold fedscan's own {folder}. Set FEDSCAN_HOME to a folder outside it.")
-    folder.mkdir(parents=True, exist_ok=True)
-    folder.chmod(0o700)
-    return folder
+    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # In a kit, it will also hold results and keys.
+    return private_folder(folder)
 
 
 def _folder(name: str, default: Path) -> Path:

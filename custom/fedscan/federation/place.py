@@ -14,6 +14,7 @@ from fedscan.config.stages import MAIN, Stage, stages_of
 from fedscan.errors import DataError, FedscanError, RunError
 from fedscan.federation.job import JOB_FILE, Job
 from fedscan.federation.nvflare_internals import is_simulated
+from fedscan.files import private_folder
 
 STORE = "fedscan"  # In a kit, beside the job folders that NVFlare makes and deletes.
 RESTARTS = 3  # How often a killed job process is started again.
@@ -94,12 +95,12 @@ class Place:
     @cached_property
     def run_state(self) -> Path:
         """Checkpoints and the run's key, for the owner's eyes only."""
-        return _private(self._output / "state" / self.name if self._output else self._store / "state" / self.run)
+        return private_folder(self._output / "state" / self.name if self._output else self._store / "state" / self.run)
 
     @cached_property
     def state(self) -> Path:
         """The stage's part of it."""
-        return _private(self.run_state / "stages" / self.stage.name) if self.stage_name else self.run_state
+        return private_folder(self.run_state / "stages" / self.stage.name) if self.stage_name else self.run_state
 
     @property
     def privacy_account(self) -> Path:
@@ -117,12 +118,12 @@ class Place:
     @cached_property
     def results(self) -> Path:
         if self.stage_name:
-            return self.state if self.stage.fold else _private(self.at(MAIN).results / self.stage.name)
+            return self.state if self.stage.fold else private_folder(self.at(MAIN).results / self.stage.name)
         if self.name == "server":
             return self._output or self.app.parent  # The job's folder is what the admin console downloads.
         title = f"{self.job.study.name}-{self.run}" if self.has_study else self.run
         kind = "edges" if is_edge(self.name) else "sites"
-        return _private(self._output / kind / self.name if self._output else self._store / "results" / title)
+        return private_folder(self._output / kind / self.name if self._output else self._store / "results" / title)
 
     @property
     def log_folder(self) -> Path:
@@ -134,13 +135,8 @@ class Place:
 
     @property
     def _store(self) -> Path:
-        return _private(self.kit / STORE)
+        return private_folder(self.kit / STORE)
 
     @property
     def _output(self) -> Path | None:
         return self.job.simulation.output if self.has_study and self.job.simulation else None
-
-
-def _private(folder: Path) -> Path:
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return folder
