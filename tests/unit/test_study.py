@@ -115,3 +115,25 @@ def test_a_new_study_is_a_shipped_one_under_its_own_name(tmp_path):
     )
     with pytest.raises(FedscanError, match="nothing is overwritten"):
         api.new(path)
+
+
+@pytest.mark.parametrize(
+    ("labels", "positive"),
+    [
+        ("cancer, normal", "cancer"),
+        ("tumour, healthy", "tumour"),
+        ("positive, negative", "positive"),
+        ("abnormal, normal", "abnormal"),
+        ("yes, no", "yes"),
+        ("cancer, no_cancer", "cancer"),
+        ("malignant, non-malignant", "malignant"),
+        ("benign, normal", "benign"),
+        ("malignant nodule, benign nodule", "malignant nodule"),
+        ("invasive carcinoma, carcinoma in situ, normal", "invasive carcinoma, carcinoma in situ"),
+        ("invasive carcinoma, carcinoma in situ", ""),
+        ("left, right", ""),
+        ("normal, viral, bacterial", ""),
+    ],
+)
+def test_the_positive_class_is_taken_only_where_the_names_settle_it(labels, positive):
+    assert ", ".join(Study(dataset="d", task="classification", labels=labels.split(", ")).positive) == positive

@@ -12,6 +12,7 @@ from pydantic import Field, model_validator
 from fedscan.config.bundled import bundled
 from fedscan.config.combinations import conflicts
 from fedscan.config.document import Name, Section, apply_settings, read_document, validated
+from fedscan.config.positive import plain_positive
 from fedscan.config.sections import (
     Classification,
     CrossValidation,
@@ -101,9 +102,8 @@ class Study(Section):
 
     @property
     def positive(self) -> tuple[str, ...]:
-        """The classes that sensitivity is about."""
-        grave = tuple(label for label in self.labels if re.match("malignant|carcinoma|nodule", label))
-        return self.classification.positive or (grave if 0 < len(grave) < len(self.labels) else self.labels[-1:])
+        """The classes that sensitivity is about. With none, it is not reported."""
+        return self.classification.positive or plain_positive(self.labels)
 
     @property
     def channels(self) -> int:

@@ -71,10 +71,10 @@ class ClassTallier(Tallier):
 
     def curves(self, counts: Counts, min_cases: int) -> dict[str, tuple[Array, Array]]:
         positive = " or ".join(self.study.positive)
-        contrasts = {positive: self._sides(counts)}
+        contrasts = {positive: self._sides(counts)} if positive else {}
         if lesions := self._among_lesions(counts):
             contrasts[f"{positive}, among lesions"] = lesions
-        if len(self.study.labels) > 2:
+        if len(self.study.labels) > 2 or not positive:
             contrasts |= dict(
                 zip(self.study.labels, map(tuple, counts["against_rest"].transpose(1, 2, 0, 3)), strict=True)
             )
@@ -87,7 +87,7 @@ class ClassTallier(Tallier):
         }
         cases, predicted, observed = counts["calibration"].transpose(1, 0, 2)
         said = np.where(cases[0] >= min_cases, predicted[0] / cases[0], np.nan)
-        return curves | {f"calibration/{positive}": (said, observed / cases)}
+        return curves | ({f"calibration/{positive}": (said, observed / cases)} if positive else {})
 
     def choose_threshold(self, validation: Counts) -> float | None:
         """Where sensitivity plus specificity is highest. It lies on a coarse edge, so that the draws can use it."""
@@ -106,7 +106,7 @@ class ClassTallier(Tallier):
 
     def _among_lesions(self, counts: Counts) -> tuple[Array, Array] | None:
         negatives = set(self.study.labels) - set(self.study.positive)
-        return self._sides(counts, without=NORMAL) if negatives > {NORMAL} else None
+        return self._sides(counts, without=NORMAL) if self.study.positive and negatives > {NORMAL} else None
 
 
 def _auc(negative: Array, positive: Array) -> Array:

@@ -40,6 +40,8 @@ def warnings(results: Results) -> Iterator[str]:
     """What a reader of the scores must not miss."""
     if results.study.privacy and results.best_round and len(results.rounds) < results.study.rounds:
         yield f"Training stopped after round {len(results.rounds)}, since another would have passed the privacy budget."
+    if "accuracy" in results.test and results.study.task == "classification" and not results.study.positive:
+        yield "The labels do not say which class is positive. For sensitivity, set classification.positive."
     for name, site in results.sites.items() if results.study.task == "generation" else ():
         scores = site.models.get(OWN, {})
         if scores and not site.held_out:
