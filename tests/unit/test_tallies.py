@@ -32,7 +32,7 @@ def answers(random, cases, *, classes=(0, 1, 2), shift=0, skill=1.5):
 def tallied(values, tallier=CLASSES, groups=None, strata=None):
     count = len(next(iter(values.values())))
     return CaseTallies(
-        values, list(map(str, range(count) if groups is None else groups)), strata or [""] * count, tallier
+        values, list(map(str, range(count) if groups is None else groups)), strata or [""] * count, tallier, count
     )
 
 

@@ -14,6 +14,7 @@ from fedscan.tasks.base import learning_rate_factor
 from fedscan.tasks.detection.losses import giou, siou
 from fedscan.tasks.hardware import use_gpus
 from fedscan.tasks.learner import Learner
+from fedscan.tasks.shelf import Shelf
 
 
 @pytest.fixture
@@ -106,3 +107,15 @@ def test_a_batch_shared_over_devices_gives_the_gradient_of_the_whole(new_learner
         monkeypatch.setattr("fedscan.tasks.hardware._allowed_gpus", devices)
         gradients.append(torch.autograd.grad(task.run_network(images).square().mean(), list(task.parameters())))
     torch.testing.assert_close(*gradients)
+
+
+def test_resamplings_follow_from_the_pixels_and_the_sites_secret_and_not_from_the_number_of_cases(new_learner):
+    learner = new_learner("task=classification", "labels=[normal, benign, malignant]", "model.name=small-cnn")
+    items = list({item[1].case.group: item for item in learner.training.items}.values())
+    answers = {"truth": np.arange(6) % 3, "probabilities": np.eye(3)[np.arange(6) % 3]}
+
+    def draws(items, secret=b""):
+        return learner.task.evidence(answers, Shelf(items, secret=secret)).counts()["draws/confusion"].tobytes()
+
+    assert draws(items[:6]) == draws(items[:6])
+    assert len({draws(items[:6]), draws(items[6:12]), draws(items[:6], b"secret")}) == 3

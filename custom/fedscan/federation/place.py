@@ -1,5 +1,6 @@
 """Where a participant stands: simulated or provisioned, under which rules, and where it keeps things."""
 
+import secrets
 import shutil
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,7 +15,7 @@ from fedscan.config.stages import MAIN, Stage, stages_of
 from fedscan.errors import DataError, FedscanError, RunError
 from fedscan.federation.job import JOB_FILE, Job
 from fedscan.federation.nvflare_internals import is_simulated
-from fedscan.files import private_folder
+from fedscan.files import private_folder, write_atomically
 
 STORE = "fedscan"  # In a kit, beside the job folders that NVFlare makes and deletes.
 RESTARTS = 3  # How often a killed job process is started again.
@@ -101,6 +102,15 @@ class Place:
     def state(self) -> Path:
         """The stage's part of it."""
         return private_folder(self.run_state / "stages" / self.stage.name) if self.stage_name else self.run_state
+
+    @property
+    def secret(self) -> bytes:
+        """Random bytes that a deployed site keeps for the run. A simulation has none, so that it repeats."""
+        if self.is_simulated:
+            return b""
+        if not (path := self.run_state / "secret").exists():
+            write_atomically(path, secrets.token_bytes(32), private=True)
+        return path.read_bytes()
 
     @property
     def privacy_account(self) -> Path:

@@ -6,7 +6,6 @@ bootstrap of the whole federation, and give the intervals.
 """
 
 import warnings
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -114,6 +113,7 @@ class CaseTallies:
     groups: Sequence[str]
     strata: Sequence[str]
     tallier: Tallier
+    seed: int  # Of the resamplings. Whoever knows it can solve a sum of them for each patient's score.
 
     def means(self, min_cases: int = 1) -> Scores:
         return self.tallier.scores(self.counts(draws=False), min_cases)
@@ -122,14 +122,14 @@ class CaseTallies:
         return self.tallier.scores(self.counts(), min_cases)
 
     def gain_over(self, other: Values, min_cases: int = 1) -> Scores:
-        theirs = CaseTallies(other, self.groups, self.strata, self.tallier).counts()
+        theirs = CaseTallies(other, self.groups, self.strata, self.tallier, self.seed).counts()
         return self.tallier.scores(self.counts(), min_cases, less=theirs)
 
     def counts(self, *, draws: bool = True) -> Counts:
         names, membership = np.unique(np.array(self.groups, str), return_inverse=True)
         weights = {"exact": (np.ones((1, len(membership))), FINE_BINS)}
         if draws:
-            random = np.random.default_rng(zlib.crc32(membership.tobytes()))  # The same for every model.
+            random = np.random.default_rng(self.seed)  # The same for every model.
             picked = random.multinomial(len(names), np.full(len(names) or 1, 1 / (len(names) or 1)), _DRAWS)
             weights["draws"] = np.vstack([np.ones(len(membership)), picked[:, membership]]), COARSE_BINS
         strata = np.array(self.strata, str)

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self, TypeVar
 
 import lightning
@@ -96,16 +96,17 @@ class Task(lightning.LightningModule, ABC):
         """With `final`, cases are answered just as `predict` would."""
         self.eval()
         rows = [row for batch in shelf.batches() for row in self.score_samples(batch, final)]
-        return self.evidence(columns_of(rows), shelf.cases)
+        return self.evidence(columns_of(rows), shelf)
 
     @property
     def tallier(self) -> Tallier | None:
         return self.tallier_kind(self.study, self.threshold) if self.tallier_kind else None
 
-    def evidence(self, values: Values, cases: Sequence[Case]) -> Evidence:
+    def evidence(self, values: Values, shelf: Shelf) -> Evidence:
+        cases = shelf.cases
         groups = [case.group for case in cases]
         if tallier := self.tallier:
-            return CaseTallies(values, groups, [case.stratum for case in cases], tallier)
+            return CaseTallies(values, groups, [case.stratum for case in cases], tallier, shelf.resampling_seed)
         return CaseScores(values, groups)
 
     def run_network(self, images: Tensor, network: nn.Module | None = None) -> Any:

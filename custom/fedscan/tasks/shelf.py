@@ -1,5 +1,6 @@
 """A set of prepared cases, handed out in batches."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -28,10 +29,18 @@ class Shelf:
     items: Sequence[tuple[Survey, Examined]]
     held: Sequence[Sample] = ()  # Small stand-ins for the items' samples, such as features.
     made_up: Sequence[Sample] = ()  # Numbered after the real ones. Only training ever has any.
+    secret: bytes = b""  # A deployed site's own, since its images may be public.
 
     @classmethod
-    def of(cls, surveys: Sequence[Survey], split: str | None) -> "Shelf":
-        return cls([(survey, item) for survey in surveys for item in survey.usable if split in (None, item.case.split)])
+    def of(cls, surveys: Sequence[Survey], split: str | None, secret: bytes = b"") -> "Shelf":
+        items = [(survey, item) for survey in surveys for item in survey.usable if split in (None, item.case.split)]
+        return cls(items, secret=secret)
+
+    @property
+    def resampling_seed(self) -> int:
+        """From the cases' pixels and the secret, so that it repeats here and no other party can work it out."""
+        fingerprints = "".join(item.fingerprint for _, item in self.items)
+        return int.from_bytes(hashlib.sha256(self.secret + fingerprints.encode()).digest())
 
     @property
     def cases(self) -> list[Case]:

@@ -59,7 +59,7 @@ class Bench:
 
     @cached_property
     def test_shelf(self) -> Shelf:
-        return self.task.shelve(Shelf.of([self.survey], "test"))
+        return self.task.shelve(Shelf.of([self.survey], "test", self.place.secret))
 
     def survey_of(self, site: str) -> Survey:
         return survey_dataset(self.place.dataset(site), self.study, self.task)
@@ -120,8 +120,8 @@ class Bench:
         return evidence
 
     def recall(self, model: str, shelf: Shelf | None = None) -> Evidence:
-        cases = (self.test_shelf if shelf is None else shelf).cases
-        return self.task.evidence(load_weights(self.stored("answers", model)), cases)
+        answers = load_weights(self.stored("answers", model))
+        return self.task.evidence(answers, self.test_shelf if shelf is None else shelf)
 
     def stored(self, kind: str, model: str) -> Path:
         return self.place.state / kind / f"{model.replace(':', '.')}.safetensors"

@@ -92,9 +92,7 @@ def _classical(bench: Bench, training: Shelf, test: Shelf) -> dict[str, Evidence
         for kind in CLASSICAL
     }
     truth = unknown["label"].numpy()
-    return {
-        kind: bench.task.evidence({"truth": truth, "probabilities": rows}, test.cases) for kind, rows in answers.items()
-    }
+    return {kind: bench.task.evidence({"truth": truth, "probabilities": rows}, test) for kind, rows in answers.items()}
 
 
 def _train_with_generated(bench: Bench) -> Scores:

@@ -104,7 +104,7 @@ class Segmenter(Task):
             if self.study.segmentation.gmm:
                 row |= {f"{name}_gmm": value for name, value in score_outline(outline.mask(gmm=True), truth).items()}
             rows.append(row)
-        return self.evidence(columns_of(rows), shelf.cases)
+        return self.evidence(columns_of(rows), shelf)
 
     def illustrate(self, shelf: Shelf, values: Values) -> list[Picture]:
         cases, chosen = shelf.cases, []
