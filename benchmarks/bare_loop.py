@@ -9,19 +9,19 @@ import torch
 from benchmarks.measure import seconds
 from fedscan.config.site import Dataset, share_of_cores
 from fedscan.config.study import Study
-from fedscan.layouts import survey_dataset
+from fedscan.layouts import index_dataset
 from fedscan.tasks import build_task
-from fedscan.tasks.augmentation import augment
+from fedscan.tasks.dataset import CaseDataset, unpacked
 from fedscan.tasks.hardware import mixed_precision
 from fedscan.tasks.segmentation.losses import dice_ce
-from fedscan.tasks.shelf import Shelf, unpacked
+from fedscan.transforms.augmentation import augment
 
 
 def bare_round(manifests: Sequence[Path]) -> float:
     torch.set_num_threads(share_of_cores(1))
     task = build_task(study := Study(dataset="d"))
-    surveys = [survey_dataset(Dataset(path=path), study, task) for path in manifests]
-    training, validation = (list(Shelf.of(surveys, split).batches()) for split in ("train", "validation"))
+    surveys = [index_dataset(Dataset(path=path), study, task) for path in manifests]
+    training, validation = (list(CaseDataset.of(surveys, split).batches()) for split in ("train", "validation"))
     network = smp.Unet("tu-resnet18", encoder_weights=None, in_channels=1).to(memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(network.parameters(), fused=True)
 

@@ -52,7 +52,7 @@ def at_scale(places: Places) -> Rows:
         (folder := scratch / str(number)).mkdir()
         random, lesion = np.random.default_rng(number), (Region("circle", ((60, 60, 25),)),)
         cases = [
-            Case(image=write(folder / str(index), random), regions=lesion, label="benign") for index in range(count)
+            Case.of(image=write(folder / str(index), random), regions=lesion, label="benign") for index in range(count)
         ]
         write_manifest(folder / "manifest.csv", cases)
         cold, warm = fedscan("check", folder), fedscan("check", folder)

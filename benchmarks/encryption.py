@@ -11,8 +11,9 @@ from nvflare.app_opt.he.model_encryptor import HEModelEncryptor
 from nvflare.fuel.utils import fobs
 
 from benchmarks.measure import Places, Rows, row, seconds
-from fedscan.algorithms.fixed_point import Terms, Weights, decode, encode, peaks
-from fedscan.crypto import bfv
+from fedscan.aggregation import bfv
+from fedscan.aggregation.codec import EncodingParams, decode, encode, peaks
+from fedscan.artifacts.weights import Weights
 from fedscan.federation.aggregator import SumAggregator
 from fedscan.federation.messages import Payload
 
@@ -51,7 +52,7 @@ def _our_round(model: Weights, sites: str) -> tuple[int, int]:
     key, aggregator = bfv.generate_key(), SumAggregator()
     for site in sites:
         layout, vectors = encode(
-            model, Terms(sites=sites, weight_unit=len(sites), last_peaks=peaks(model)), site=site, weight=1
+            model, EncodingParams(sites=sites, weight_unit=len(sites), last_peaks=peaks(model)), site=site, weight=1
         )
         update = Payload(layout, [bfv.encrypt(key, vector) for vector in vectors], is_encrypted=True)
         aggregator.add(site, update.attach())

@@ -11,14 +11,14 @@ import torch
 
 from benchmarks.measure import Places, Rows, fedscan, row, seconds
 from fedscan import api
+from fedscan.aggregation import linear
 from fedscan.artifacts.model import ModelCard, save_model
 from fedscan.config.site import share_of_cores
 from fedscan.config.study import Study, load_study
-from fedscan.crypto import linear
 from fedscan.data.case import Case
 from fedscan.data.images import read_image
 from fedscan.tasks import build_task, trained_task
-from fedscan.tasks.shelf import collate, shrunk, unpacked
+from fedscan.tasks.dataset import collate, shrunk, unpacked
 
 
 def beside_plain_loop(places: Places) -> Rows:
@@ -38,7 +38,7 @@ def beside_plain_loop(places: Places) -> Rows:
 
 
 def pruned(places: Places) -> Rows:
-    images = [read_image(Case(image=file)) for file in _ultrasound(places)[:96]]
+    images = [read_image(Case.of(image=file)) for file in _ultrasound(places)[:96]]
     whole, cut = (build_task(study := load_study("breast-detection-yolov6")) for _ in range(2))
     cut.prune()
 

@@ -99,7 +99,7 @@ def by_stem(result):
 
 
 def causes(result):
-    return sorted((finding.file.name, finding.cause) for finding in result.findings if finding.left_out)
+    return sorted((issue.file.name, issue.cause) for issue in result.findings if issue.left_out)
 
 
 def mask_of(case):

@@ -2,7 +2,6 @@ import csv
 import json
 import random
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -88,7 +87,7 @@ def test_with_random_labels_smote_leaves_the_auc_near_a_half(tiny_study, hospita
         cases = api.check(hospitals[name]).cases
         labels = chance.choices(["x", "y"], [3, 1], k=len(cases))
         write_manifest(
-            manifest, [replace(c, label=label, masks=(), split=None) for c, label in zip(cases, labels, strict=True)]
+            manifest, [c.with_label(label, label_map=None, split=None) for c, label in zip(cases, labels, strict=True)]
         )
     settings = [*FROZEN, "labels=[x, y]", "balance=smote", "model.head=dense", "epochs=10", "rounds=3"]
     results = run_study(tiny_study, sites, tmp_path / "run", *settings, "cross_validation.folds=3")

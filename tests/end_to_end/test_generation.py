@@ -11,12 +11,12 @@ from fedscan.config.study import load_study
 from fedscan.data.case import Case
 from fedscan.data.manifest import write_manifest
 from fedscan.errors import FedscanError
-from fedscan.layouts import survey_dataset
+from fedscan.layouts import index_dataset
 from fedscan.report.verdict import warnings
 from fedscan.tasks import build_task
-from fedscan.tasks.generation import Painter
-from fedscan.tasks.learner import Learner
-from fedscan.tasks.shelf import unpacked
+from fedscan.tasks.dataset import unpacked
+from fedscan.tasks.generation import GanModule
+from fedscan.training.trainer import LocalTrainer
 from tests.end_to_end.tools import results_of, rows_of, run, simulation, weights_of
 from tests.in_process import TINY, run_study
 
@@ -29,7 +29,7 @@ def generated(tmp_path_factory, tiny_study, hospitals):
     root = tmp_path_factory.mktemp("generated")
     for image in hospitals["c"].glob("images/*"):
         Image.open(image).point(lambda value: 255 - value // 3).save(root / image.name)
-    write_manifest(root / "c.csv", [Case(image=image, patient="one") for image in root.glob("*.png")])
+    write_manifest(root / "c.csv", [Case.of(image=image, patient="one") for image in root.glob("*.png")])
     settings = [*SETTINGS, "generation.steps=30", "generation.trial_rounds=2"]
     run("fedscan", *simulation(tiny_study, hospitals | {"c": root / "c.csv"}, root / "run", *settings))
     return root / "run"
@@ -72,7 +72,7 @@ def test_image_and_mask_are_drawn_together_and_copying_is_flagged(tiny_study, ho
     def copy(task, site, count, **_):
         return unpacked(task._training.batch([n % 9 for n in range(count)])["image"]).numpy(), [""] * count
 
-    monkeypatch.setattr(Painter, "draw", copy)
+    monkeypatch.setattr(GanModule, "draw", copy)
     results = run_study(tiny_study, sites, tmp_path / "copying", *settings, "generation.trial_rounds=0")
     assert results.test["copies"] == 1 and "copies b's training images" in next(warnings(results))
 
@@ -93,13 +93,13 @@ def test_sharing_only_embeddings_sends_next_to_nothing(generated, tiny_study, ho
 def test_attention_and_ica_each_feed_the_generators_update(part, tiny_study, hospitals, monkeypatch):
     """Both runs draw the same random numbers, so only the part itself can make them differ."""
     monkeypatch.setattr(
-        Painter, "loss", lambda task, batch, loss=Painter.loss: torch.manual_seed(0) and loss(task, batch)
+        GanModule, "loss", lambda task, batch, loss=GanModule.loss: torch.manual_seed(0) and loss(task, batch)
     )
     ends = []
     for is_on in (True, False, False):
         study = load_study(tiny_study, [*SETTINGS, "sites=[b, c]", f"generation.{part}={is_on}", "epochs=1"])
         task = build_task(study)
         task.network.sites[0].class_shares[0] = 1
-        Learner(task, [survey_dataset(Dataset(path=hospitals["c"]), study, task)], "c", lambda: False).train_leg(1)
+        LocalTrainer(task, [index_dataset(Dataset(path=hospitals["c"]), study, task)], "c", lambda: False).train_leg(1)
         ends.append(task.weights()["generator.seed.weight"])
     assert np.array_equal(ends[1], ends[2]) and not np.array_equal(ends[0], ends[1])

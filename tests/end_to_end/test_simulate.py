@@ -10,10 +10,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from fedscan import api
 from fedscan.config.site import Dataset, share_of_cores
 from fedscan.config.study import load_study
-from fedscan.layouts import survey_dataset
+from fedscan.layouts import index_dataset
 from fedscan.tasks import build_task
 from fedscan.tasks.hardware import use_threads
-from fedscan.tasks.learner import Learner
+from fedscan.training.trainer import LocalTrainer
 from tests.end_to_end.tools import assert_same_model, results_of, run, simulation, site_options, weights_of
 
 
@@ -71,8 +71,8 @@ def test_a_round_is_the_case_weighted_mean_of_local_training(tiny_study, hospita
     use_threads(share_of_cores(len(hospitals)))
     for name, folder in hospitals.items():
         task = build_task(study)
-        survey = survey_dataset(Dataset(path=folder), study, task)
-        Learner(task, [survey], name, lambda: False).train_leg(1, proximal=True)
+        survey = index_dataset(Dataset(path=folder), study, task)
+        LocalTrainer(task, [survey], name, lambda: False).train_leg(1, proximal=True)
         local.append(task.weights())
         cases.append(len(survey.of_split("train")))
     torch.set_num_threads(threads)

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedscan.algorithms.balancing import class_weights, draw_epoch, smote
 from fedscan.config.sections import SplitShares
+from fedscan.data.balancing import class_weights, draw_epoch, smote
 from fedscan.data.patches import patch_around, patch_of_tissue
 from fedscan.data.regions import Box
 from fedscan.data.split import Group, split_by_fold

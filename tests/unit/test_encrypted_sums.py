@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from nvflare.apis.dxo import DXO, DataKind
 from nvflare.apis.fl_context import FLContext
 
-from fedscan.algorithms.fixed_point import Terms, decode, encode, peaks
+from fedscan.aggregation import bfv
+from fedscan.aggregation.codec import EncodingParams, decode, encode, peaks
 from fedscan.config.study import MAX_SITES, Study
-from fedscan.crypto import bfv
 from fedscan.errors import RunError
 from fedscan.federation.aggregator import SumAggregator
 from fedscan.federation.executor import _check_received
@@ -86,7 +86,7 @@ def test_cut_or_reordered_ciphertexts_are_errors():
 
 
 def update(site, value, *, shape=(40, 40), encrypted=True):
-    terms = Terms(sites="abc", weight_unit=6, last_peaks=peaks({"w": np.ones(1)}))
+    terms = EncodingParams(sites="abc", weight_unit=6, last_peaks=peaks({"w": np.ones(1)}))
     layout, vectors = encode({"w": np.full(shape, value, np.float32)}, terms, site=site, weight="abc".index(site) + 1)
     data = [bfv.encrypt(KEY, vector) if encrypted else vector.tobytes() for vector in vectors]
     return Payload(layout, data, encrypted).attach()

@@ -20,7 +20,7 @@ from fedscan.artifacts.model import ModelCard, load_model, save_model
 from fedscan.config.study import load_study
 from fedscan.data.regions import lesion_boxes
 from fedscan.tasks import build_task, trained_task
-from fedscan.tasks.segmentation.module import Outline
+from fedscan.tasks.segmentation.module import SegmentationOutput
 from tests.made_up import SHAPE, mask_of, texture, write_dicom, write_scan
 
 PYDICOM_FILES = Path(pydicom.__file__).parent / "data" / "test_files"
@@ -42,7 +42,7 @@ def model(tmp_path, monkeypatch):
 
     def outline(self, images):
         smooth = [cv2.GaussianBlur(image, (0, 0), 4) for image in images]
-        return [Outline((image > np.quantile(image, 0.95)).astype(np.float32), True) for image in smooth]
+        return [SegmentationOutput((image > np.quantile(image, 0.95)).astype(np.float32), True) for image in smooth]
 
     monkeypatch.setattr("fedscan.tasks.segmentation.Segmenter.outline", outline)
     return tmp_path / "model"

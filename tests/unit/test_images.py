@@ -21,11 +21,11 @@ PYDICOM_FILES = Path(pydicom.__file__).parent / "data" / "test_files"
 
 
 def read(path, **options):
-    return read_image(Case(image=path, **options))
+    return read_image(Case.of(image=path, **options))
 
 
 def shown(path, **options):
-    picture = read_picture(Case(image=path, **options), colour=True)
+    picture = read_picture(Case.of(image=path, **options), colour=True)
     return to_8_bits(picture.values, picture.window).astype(int)
 
 
@@ -74,7 +74,7 @@ def test_volumes_give_slices_of_rows_then_columns(tmp_path):
     ids=["1 bit", "0 and 1", "class numbers", "green", "transparent white", "compression noise"],
 )
 def test_masks_in_any_style(tmp_path, draw):
-    case = Case(image=write(tmp_path / "a.png"), masks=(write(tmp_path / "mask.png", draw(lesion())),))
+    case = Case.of(image=write(tmp_path / "a.png"), masks=(write(tmp_path / "mask.png", draw(lesion())),))
     assert np.array_equal(read_mask(case, SHAPE), lesion())
 
 

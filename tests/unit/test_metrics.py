@@ -5,12 +5,12 @@ from scipy import stats
 from sklearn import metrics
 from torchmetrics.functional.image import multiscale_structural_similarity_index_measure
 
-from fedscan.algorithms.gmm import gmm_saliency, gmm_threshold
 from fedscan.config.study import Study
 from fedscan.metrics.catalogue import catalogue_of
 from fedscan.metrics.estimates import CaseScores, Estimate, columns_of
 from fedscan.metrics.segmentation import pixel_auc, score_outline
 from fedscan.report.verdict import verdict
+from fedscan.tasks.segmentation.gmm import gmm_saliency, gmm_threshold
 from fedscan.tasks.segmentation.losses import focal_ssim_iou, ms_ssim
 
 

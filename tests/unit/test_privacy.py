@@ -3,15 +3,15 @@ import pytest
 import torch
 from opacus.accountants import PRVAccountant
 
-from fedscan.algorithms.budget import Steps, epsilon_of, noise_for
 from fedscan.config.sections import Privacy
 from fedscan.config.site import Policy
 from fedscan.config.study import load_study
 from fedscan.errors import RunError, StudyError
 from fedscan.tasks import build_task
-from fedscan.tasks.private_training import train_privately
-from fedscan.tasks.shelf import collate
-from fedscan.tasks.starting import starting_weights
+from fedscan.tasks.dataset import collate
+from fedscan.training.privacy import train_privately
+from fedscan.training.privacy_budget import Steps, epsilon_of, noise_for
+from fedscan.training.starting import starting_weights
 from tests.in_process import run_study
 
 PRIVATE = ["baselines=false", "image_size=32", "model.width=2", "privacy.epsilon=8", "augmentation=none"]

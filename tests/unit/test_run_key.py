@@ -3,9 +3,9 @@ import base64
 import pytest
 
 from fedscan import api
+from fedscan.aggregation.envelope import RunKey, seal, unseal
+from fedscan.aggregation.identity import Identity
 from fedscan.config.bundled import bundled
-from fedscan.crypto.envelope import RunKey, seal, unseal
-from fedscan.crypto.identity import Identity
 from fedscan.errors import RunError
 from fedscan.federation.kit import identity_in
 

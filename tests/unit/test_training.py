@@ -7,21 +7,21 @@ from fedscan.config.site import Dataset
 from fedscan.config.study import load_study
 from fedscan.data.regions import lesion_boxes
 from fedscan.errors import RunError
-from fedscan.layouts import survey_dataset
+from fedscan.layouts import index_dataset
 from fedscan.tasks import build_task
-from fedscan.tasks.augmentation import augment
 from fedscan.tasks.base import learning_rate_factor
+from fedscan.tasks.dataset import CaseDataset
 from fedscan.tasks.detection.losses import giou, siou
 from fedscan.tasks.hardware import use_gpus
-from fedscan.tasks.learner import Learner
-from fedscan.tasks.shelf import Shelf
+from fedscan.training.trainer import LocalTrainer
+from fedscan.transforms.augmentation import augment
 
 
 @pytest.fixture
 def new_learner(tiny_study, hospitals):
     def make(*settings):
         task = build_task(study := load_study(tiny_study, settings))
-        return Learner(task, [survey_dataset(Dataset(path=hospitals["c"]), study, task)], "c", lambda: False)
+        return LocalTrainer(task, [index_dataset(Dataset(path=hospitals["c"]), study, task)], "c", lambda: False)
 
     return make
 
@@ -115,7 +115,7 @@ def test_resamplings_follow_from_the_pixels_and_the_sites_secret_and_not_from_th
     answers = {"truth": np.arange(6) % 3, "probabilities": np.eye(3)[np.arange(6) % 3]}
 
     def draws(items, secret=b""):
-        return learner.task.evidence(answers, Shelf(items, secret=secret)).counts()["draws/confusion"].tobytes()
+        return learner.task.evidence(answers, CaseDataset(items, secret=secret)).counts()["draws/confusion"].tobytes()
 
     assert draws(items[:6]) == draws(items[:6])
     assert len({draws(items[:6]), draws(items[6:12]), draws(items[:6], b"secret")}) == 3

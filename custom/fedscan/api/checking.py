@@ -7,14 +7,14 @@ from typing import Any
 
 from fedscan.api.sites import dataset_at
 from fedscan.config.study import Study, load_study
-from fedscan.data.case import SPLITS, Case, Finding
+from fedscan.data.case import SPLITS, Case, DataIssue
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Check:
     layout: str
     cases: list[Case]
-    findings: list[Finding]
+    findings: list[DataIssue]
     near_duplicates: int
 
     def summary(self) -> dict[str, Any]:
@@ -22,14 +22,14 @@ class Check:
         return {
             "layout": self.layout,
             "usable": len(self.cases),
-            "left_out": sum(finding.left_out for finding in self.findings),
+            "left_out": sum(issue.left_out for issue in self.findings),
             "with_masks": sum(case.is_marked for case in self.cases),
             "patients": len({case.patient for case in self.cases} - {""}),
             "groups": len({case.group for case in self.cases}),
             "near_duplicates": self.near_duplicates,
             "labels": Counter(sorted(case.label for case in self.cases)),
             "splits": {split: Counter(sorted(c.label for c in self.cases if c.split == split)) for split in SPLITS},
-            "findings": [asdict(finding) | {"file": str(finding.file)} for finding in self.findings],
+            "findings": [asdict(issue) | {"file": str(issue.file)} for issue in self.findings],
         }
 
 
@@ -41,9 +41,9 @@ def check(
     preview: str | Path | None = None,
 ) -> Check:
     """Recognises the layout and decodes every image. Cases are split as the study, or any by default, would."""
+    from fedscan.data.index import survey
     from fedscan.data.manifest import refuse_replacing_a_source, write_manifest
     from fedscan.data.preview import write_previews
-    from fedscan.data.survey import survey
     from fedscan.layouts import recognise
 
     loaded = load_study(study) if study else Study(dataset="any")

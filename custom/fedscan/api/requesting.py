@@ -69,7 +69,7 @@ def read_answer(key: str | Path, answer: str | Path, out: str | Path) -> Path:
     """At the requester: opens an answer, and writes `predictions.csv` in that folder."""
     from scipy.special import softmax
 
-    from fedscan.crypto.linear import decrypt_scores
+    from fedscan.aggregation.linear import decrypt_scores
     from fedscan.data.case import Case
     from fedscan.predict.probabilities import Classified, write_probabilities
 
@@ -85,6 +85,6 @@ def read_answer(key: str | Path, answer: str | Path, out: str | Path) -> Path:
         raise FedscanError(f"{answer}: is damaged. Ask the site for it again.")
     rows = zip(held.images, softmax(logits, axis=1).tolist(), strict=True)
     write_probabilities(
-        table, [Classified(Case(image=image, frame=frame), [row]) for (image, frame), row in rows], sealed.labels
+        table, [Classified(Case.of(image=image, frame=frame), [row]) for (image, frame), row in rows], sealed.labels
     )
     return table

@@ -41,9 +41,9 @@ def dealt_sites(count: int, folder: Path) -> dict[str, Dataset]:
 
 def write_deal(data: Path, sites: Mapping[str, Dataset], study: Study, skew: float) -> None:
     from fedscan.data.case import Case
-    from fedscan.data.deal import deal
+    from fedscan.data.index import survey
     from fedscan.data.manifest import write_findings, write_manifest
-    from fedscan.data.survey import survey
+    from fedscan.data.partition import deal
     from fedscan.layouts import recognise
 
     if not 0 <= skew < 1:

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from fedscan.api.sites import dataset_at
 from fedscan.config.stages import TRIAL_MODELS
-from fedscan.data.case import SPLITS, Finding
+from fedscan.data.case import SPLITS, DataIssue
 from fedscan.errors import DataError, FedscanError, ModelError, StudyError, suggest
 from fedscan.files import refuse_existing, refuse_occupied
 
 if TYPE_CHECKING:
-    from fedscan.algorithms.fixed_point import Weights
     from fedscan.artifacts.model import ModelCard
+    from fedscan.artifacts.weights import Weights
     from fedscan.metrics.catalogue import Catalogue
     from fedscan.metrics.estimates import Scores
     from fedscan.predict.pipeline import GivenBoxes
@@ -29,7 +29,7 @@ class Evaluation:
     scores: "Scores"
     catalogue: "Catalogue"
     cases: int
-    findings: list[Finding]
+    findings: list[DataIssue]
     in_true_regions: bool  # The model was shown where each lesion is.
 
     def summary(self) -> dict[str, Any]:
@@ -39,7 +39,7 @@ class Evaluation:
             "intervals": {name: estimate.model_dump() for name, estimate in self.scores.items()},
             "cases": self.cases,
             "in_true_regions": self.in_true_regions,
-            "findings": [str(finding) for finding in self.findings],
+            "findings": [str(issue) for issue in self.findings],
         }
 
 
@@ -48,12 +48,12 @@ class Prediction:
     images: list[Any]  # Each has its `case`, and its `mask`, `probabilities` or `boxes`.
     table: Path
     summary: str
-    findings: list[Finding]
+    findings: list[DataIssue]
 
 
 def evaluate(model: str | Path, data: str | Path, *, split: str | None = None) -> Evaluation:
     """Scores a model on all of a labelled dataset, or on one split as the model's study would make it."""
-    from fedscan.layouts import recognise, survey_dataset
+    from fedscan.layouts import index_dataset, recognise
     from fedscan.metrics.catalogue import catalogue_of
 
     if split not in (None, *SPLITS):
@@ -63,11 +63,11 @@ def evaluate(model: str | Path, data: str | Path, *, split: str | None = None) -
     recognise(dataset.path)  # A wrong path should not wait for PyTorch.
 
     from fedscan.tasks import trained_task
-    from fedscan.tasks.shelf import Shelf
+    from fedscan.tasks.dataset import CaseDataset
 
     task = trained_task(card, weights)
-    survey = survey_dataset(dataset, card.study, task)
-    if not (shelf := Shelf.of([survey], split)):
+    survey = index_dataset(dataset, card.study, task)
+    if not (shelf := CaseDataset.of([survey], split)):
         raise DataError(f"{data}: has no case to score. {next(iter(survey.findings), 'Choose another split.')}")
     return Evaluation(
         scores=task.score(task.shelve(shelf), final=True).estimates(),
@@ -106,10 +106,10 @@ def predict(
 
     writer = writer_for(trained_task(card, weights), card, stems, gmm=gmm)
     folder.mkdir(parents=True, exist_ok=True)
-    images, findings, done = list[Any](), list[Finding](), set()
+    images, findings, done = list[Any](), list[DataIssue](), set()
     for result in writer.each(read_inputs(stems, study, given), folder):
-        (findings if isinstance(result, Finding) else images).append(result)
-        done.add(result.file if isinstance(result, Finding) else result.case.image)
+        (findings if isinstance(result, DataIssue) else images).append(result)
+        done.add(result.file if isinstance(result, DataIssue) else result.case.image)
         on_progress(len(done), len(stems))
     summary = writer.index(table, images)
     return Prediction(images=images, table=table, summary=summary, findings=[*findings, *writer.extras(images, folder)])
@@ -142,10 +142,10 @@ def generate(
 
     from fedscan.predict.samples import write_samples
     from fedscan.tasks import trained_task
-    from fedscan.tasks.generation import Painter
+    from fedscan.tasks.generation import GanModule
 
     task, files = trained_task(card, weights), list[Path]()
-    assert isinstance(task, Painter)
+    assert isinstance(task, GanModule)
     for file in write_samples(task, site, Path(out), count=count, seed=seed, label=label and label.lower()):
         files.append(file)
         on_progress(len(files), count)

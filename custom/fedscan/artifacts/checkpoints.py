@@ -5,8 +5,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
-from fedscan.algorithms.fixed_point import Weights
-from fedscan.artifacts.model import load_weights, save_weights
+from fedscan.artifacts.weights import Weights, load_weights, save_weights
 
 
 class Checkpoints:

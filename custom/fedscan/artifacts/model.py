@@ -4,18 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Self
 
-import numpy as np
 from pydantic import BaseModel
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
 
 from fedscan import __version__
-from fedscan.algorithms.fixed_point import Weights
 from fedscan.artifacts.record import Record
+from fedscan.artifacts.weights import Weights, load_weights, save_weights
 from fedscan.config.sections import Network
 from fedscan.config.study import Study
-from fedscan.errors import ModelError
-from fedscan.files import replacing
 
 CARD_FILE, WEIGHTS_FILE = "model.json", "model.safetensors"
 OWN_MODEL, GLOBAL_MODEL, UNPRUNED_MODEL, ENSEMBLE_MODEL = "model", "global-model", "unpruned-model", "ensemble-model"
@@ -86,16 +81,3 @@ def members_of(weights: Weights) -> list[Weights]:
 def global_model_in(site_results: Path) -> Path:
     """A site keeps the global model apart only when its own differs from it."""
     return site_results / (GLOBAL_MODEL if (site_results / GLOBAL_MODEL).exists() else OWN_MODEL)
-
-
-def save_weights(path: Path, weights: Weights, metadata: dict[str, str] | None = None) -> None:
-    with replacing(path) as draft:
-        # safetensors writes memory as it lies, and channels-last tensors do not lie in order.
-        save_file({name: np.require(tensor, requirements="C") for name, tensor in weights.items()}, draft, metadata)
-
-
-def load_weights(path: Path) -> Weights:
-    try:
-        return load_file(path)
-    except (OSError, SafetensorError) as error:
-        raise ModelError(f"{path}: cannot be read ({error}). Restore it from a copy.") from None

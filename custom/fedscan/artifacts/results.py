@@ -10,7 +10,7 @@ from fedscan.config.document import Name
 from fedscan.config.study import Study
 from fedscan.metrics.catalogue import Catalogue, catalogue_of
 from fedscan.metrics.estimates import Scores
-from fedscan.metrics.tallies import Summary
+from fedscan.metrics.summable import Summary
 
 RESULTS_FILE = "results.json"
 
@@ -36,7 +36,7 @@ class Round(BaseModel):
     validation: dict[Name, Scores] = {}  # Of this round's average, so it arrives during the next.
 
 
-class Census(BaseModel):
+class DatasetSummary(BaseModel):
     """What a site says about its data."""
 
     cases: dict[str, int]  # By split.
@@ -58,7 +58,7 @@ class Spending(BaseModel):
 
 
 class SiteResults(BaseModel):
-    data: Census
+    data: DatasetSummary
     models: dict[str, Scores] = {}  # On this site's test cases.
     gain: Scores = {}  # Its own federated model, less the one that it trained alone.
     gain_by_generating: dict[str, Scores] = {}  # Its model with generated images, less each of the others.

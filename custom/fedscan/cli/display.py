@@ -13,7 +13,7 @@ from rich.table import Table
 from fedscan.api.checking import Check
 from fedscan.api.using import Evaluation
 from fedscan.artifacts.results import OWN, Results
-from fedscan.data.case import SPLITS, Finding
+from fedscan.data.case import SPLITS, DataIssue
 from fedscan.metrics.catalogue import Catalogue
 from fedscan.metrics.estimates import Estimate, Scores
 from fedscan.report.folds import fold_rows
@@ -112,15 +112,15 @@ def evaluation(result: Evaluation, split: str | None) -> None:
     findings(result.findings)
 
 
-def findings(found: Sequence[Finding]) -> None:
+def findings(found: Sequence[DataIssue]) -> None:
     kinds = defaultdict(list)
-    for finding in found:
-        kinds[finding.left_out, finding.cause, finding.fix].append(finding)
+    for issue in found:
+        kinds[issue.left_out, issue.cause, issue.fix].append(issue)
     examples = max(2, _LINES_OF_EXAMPLES // max(1, len(kinds)))
     for (left_out, cause, fix), same in sorted(kinds.items(), key=lambda kind: not kind[0][0]):
         console.print(f"{len(same)} {'left out' if left_out else 'to note'}: {cause}. {fix}")
-        for finding in same[:examples]:
-            console.print(f"  {finding.file}{f' ({finding.detail})' if finding.detail else ''}")
+        for issue in same[:examples]:
+            console.print(f"  {issue.file}{f' ({issue.detail})' if issue.detail else ''}")
         if len(same) > examples:
             console.print(f"  and {len(same) - examples} more, which --json lists")
 

@@ -27,7 +27,7 @@ from fedscan.config.sections import (
 )
 from fedscan.errors import StudyError, suggest
 
-MAX_SITES = 128  # What the encryption's noise budget allows: see crypto/bfv.py.
+MAX_SITES = 128  # What the encryption's noise budget allows: see aggregation/bfv.py.
 IGNORE, NORMAL = "ignore", "normal"
 _MAY_CHANGE_ON_RESUME = {"rounds", "deadline_seconds", "baselines"}
 _DEFAULT_MODELS = {

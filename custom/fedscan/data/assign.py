@@ -5,16 +5,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from fedscan.config.sections import SplitShares
-from fedscan.data.case import SPLITS, Finding, Split
-from fedscan.data.examine import Examined, about
+from fedscan.data.case import SPLITS, DataIssue, Split
+from fedscan.data.examine import IndexedCase, about
 from fedscan.data.groups import Links
 from fedscan.data.split import Group, split_by_fold, split_groups
 from fedscan.data.split_memory import SplitMemory
 
 
 def assign_splits(
-    items: Sequence[Examined], links: Links, shares: SplitShares, memory: SplitMemory
-) -> tuple[list[Examined], list[Finding]]:
+    items: Sequence[IndexedCase], links: Links, shares: SplitShares, memory: SplitMemory
+) -> tuple[list[IndexedCase], list[DataIssue]]:
     if shares.fold:
         return _assign_fold(items, links, shares), []
     groups, findings = _without_bridges(items, links, memory)
@@ -35,7 +35,7 @@ def assign_splits(
                 findings.append(
                     about(
                         case,
-                        Finding(
+                        DataIssue(
                             file=case.image, cause=cause, fix="Give them all one split.", detail=moved, left_out=False
                         ),
                     )
@@ -45,12 +45,12 @@ def assign_splits(
     return [assigned[index] for index in sorted(assigned)], findings
 
 
-def summarise_group(members: Sequence[Examined]) -> Group:
+def summarise_group(members: Sequence[IndexedCase]) -> Group:
     labels = Counter(item.kind for item in members)
     return Group(fingerprint=min(item.fingerprint for item in members), labels=labels)
 
 
-def _assign_fold(items: Sequence[Examined], links: Links, shares: SplitShares) -> list[Examined]:
+def _assign_fold(items: Sequence[IndexedCase], links: Links, shares: SplitShares) -> list[IndexedCase]:
     """Cross-validation tests every group once, whatever split was supplied or remembered."""
     assert shares.fold
     groups = links.groups(range(len(items)))
@@ -64,8 +64,8 @@ def _assign_fold(items: Sequence[Examined], links: Links, shares: SplitShares) -
 
 
 def _without_bridges(
-    items: Sequence[Examined], links: Links, memory: SplitMemory
-) -> tuple[list[list[int]], list[Finding]]:
+    items: Sequence[IndexedCase], links: Links, memory: SplitMemory
+) -> tuple[list[list[int]], list[DataIssue]]:
     """Leaves out whatever would tie cases of different remembered splits together, since none of those may move."""
     remembered = [None if item.case.split else memory.of_image_or_patient(item) for item in items]
     groups, findings = links.groups(range(len(items))), []
@@ -77,14 +77,14 @@ def _without_bridges(
                 dropped |= new if only_new else {index for index in members if remembered[index] != _earliest(splits)}
         cause, fix = "ties together cases that are already in different splits", "Check its patient id, or remove it."
         findings += [
-            about(items[i].case, Finding(file=items[i].case.image, cause=cause, fix=fix)) for i in sorted(dropped)
+            about(items[i].case, DataIssue(file=items[i].case.image, cause=cause, fix=fix)) for i in sorted(dropped)
         ]
         if dropped:
             groups = links.groups(sorted({index for members in groups for index in members} - dropped))
     return groups, findings
 
 
-def _open_splits(members: Sequence[Examined], memory: SplitMemory, lacking: set[Split]) -> Sequence[Split]:
+def _open_splits(members: Sequence[IndexedCase], memory: SplitMemory, lacking: set[Split]) -> Sequence[Split]:
     """A group supplied on both sides goes to the earlier one, where it cannot flatter a score."""
     supplied = _earliest(item.case.split for item in members)
     allowed = [

@@ -1,9 +1,9 @@
 """The records that describe a site's data. They stay at that site."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 from fedscan.config.study import NORMAL
 from fedscan.errors import DataError
@@ -13,6 +13,7 @@ SPLITS: tuple[Split, ...] = get_args(Split)
 BENIGN, MALIGNANT = "benign", "malignant"
 LESION_LABELS = (BENIGN, MALIGNANT)
 
+SEPARATOR = "|"  # Between the labels, or the files, in one cell of a table.
 SYNTHETIC_NOTICE = "SYNTHETIC.txt"  # In a folder of images that a program drew.
 
 Window = tuple[float, float]  # The values shown as black and as white.
@@ -29,17 +30,46 @@ class Region:
     shape: Literal["box", "circle", "outline"]
     parts: tuple[tuple[float, ...], ...]
     label: str = ""
+    file: Path | None = None  # In a series, the slice that it is drawn on.
+
+
+class ImageRef(NamedTuple):
+    """Where one channel's pixels are: a file, one frame of it, or the files of a DICOM series."""
+
+    files: tuple[Path, ...]
+    frame: int | None = None  # In a volume, a clip or a file of records. A layout leaves it out to mean all.
+    name: str = ""  # As the dataset declares it, such as "ct" or "flair".
+
+
+class Structure(NamedTuple):
+    """A class that a dataset declares, and the mask values that make it up. Structures may share values."""
+
+    name: str
+    values: tuple[int, ...]
+    number: int  # What a prediction writes for it.
+
+
+class LabelMapRef(NamedTuple):
+    """A case's mask files, and what their values mean. With no `structures`, the files' own names or values say."""
+
+    files: tuple[Path, ...]
+    structures: tuple[Structure, ...] = ()
+    ignore: int | None = None  # A value that is neither taught nor scored.
+    colours_are_one_class: bool = False  # They only repeat the case's label, as green for benign does.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Case:
-    """One 2D image and what is known about it. An empty string means not known."""
+    """One image or one whole volume, and what is known about it. An empty string means not known.
 
-    image: Path
-    frame: int | None = None  # In a volume, a clip or a file of records. A layout leaves it out to mean all.
-    masks: tuple[Path, ...] = ()
+    >>> Case.of(Path("scan.png"), masks=[Path("scan_mask.png")], label="benign", patient="017")
+    """
+
+    images: tuple[ImageRef, ...]  # In channel order.
+    is_volume: bool = False
+    labels: frozenset[str] = frozenset()
+    label_map: LabelMapRef | None = None
     regions: tuple[Region, ...] = ()
-    label: str = ""
     subtype: str = ""  # A finer label, which a study can ask for by name.
     stratum: str = ""  # Such as a magnification. A study can ask for scores by it.
     patient: str = ""
@@ -47,13 +77,48 @@ class Case:
     split: Split | None = None
     window: Window | None = None  # The study's, in place of the file's own.
 
+    @classmethod
+    def of(
+        cls, image: Path, *, frame: int | None = None, masks: Sequence[Path] = (), label: str = "", **known: Any
+    ) -> Self:
+        """A case of one file."""
+        label_map = LabelMapRef(tuple(masks)) if masks else None
+        return cls(images=(ImageRef((image,), frame),), labels=labels_in(label), label_map=label_map, **known)
+
+    @property
+    def image(self) -> Path:
+        """The first file, which names the case in messages."""
+        return self.images[0].files[0]
+
+    @property
+    def frame(self) -> int | None:
+        return self.images[0].frame
+
+    @property
+    def masks(self) -> tuple[Path, ...]:
+        return self.label_map.files if self.label_map else ()
+
+    @property
+    def label(self) -> str:
+        """All its labels, as a table's cell holds them."""
+        return SEPARATOR.join(sorted(self.labels))
+
     @property
     def is_marked(self) -> bool:
         return bool(self.masks or self.regions)
 
+    def with_label(self, label: str, **changes: Any) -> Self:
+        return replace(self, labels=labels_in(label), **changes)
+
+    def with_masks(self, masks: Sequence[Path]) -> Self:
+        return replace(self, label_map=LabelMapRef(tuple(masks)) if masks else None)
+
+    def at_frame(self, frame: int) -> Self:
+        return replace(self, images=tuple(image._replace(frame=frame) for image in self.images))
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Finding:
+class DataIssue:
     """Something wrong with one file."""
 
     file: Path
@@ -67,14 +132,18 @@ class Finding:
 
 
 class UnusableFile(DataError):
-    """Carries a finding, so that one bad file costs one case and not the dataset."""
+    """Carries an issue, so that one bad file costs one case and not the dataset."""
 
     def __init__(self, file: Path, cause: str, fix: str, detail: str = "") -> None:
-        self.finding = Finding(file=file, cause=cause, fix=fix, detail=detail)
-        super().__init__(str(self.finding))
+        self.issue = DataIssue(file=file, cause=cause, fix=fix, detail=detail)
+        super().__init__(str(self.issue))
 
 
 def gravest(labels: Iterable[str]) -> str:
     """An image's label, from its lesions'. With none, it is normal."""
     rank = {MALIGNANT: 0, BENIGN: 2, NORMAL: 3, "": 4}
     return min(labels, key=lambda label: (rank.get(label, 1), label), default=NORMAL)
+
+
+def labels_in(cell: str) -> frozenset[str]:
+    return frozenset(filter(None, map(str.strip, cell.split(SEPARATOR))))

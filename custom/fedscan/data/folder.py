@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from fedscan.data.cache import Cache
-from fedscan.data.case import Finding, Split
+from fedscan.data.case import DataIssue, Split
 from fedscan.data.formats.dicom_header import Header, read_header
 from fedscan.data.images import format_of
 from fedscan.errors import DataError
@@ -104,13 +104,13 @@ def split_named(name: str) -> Split | None:
     return SPLIT_SPELLINGS.get(re.sub(r"[_ -]?(\d{4}|set)$", "", name.lower()))
 
 
-def unlisted(images: Iterable[Path], listed: set[Path], table: Path) -> Iterator[Finding]:
+def unlisted(images: Iterable[Path], listed: set[Path], table: Path) -> Iterator[DataIssue]:
     return (no_row(image, table) for image in images if image not in listed)
 
 
-def no_row(image: Path, table: Path) -> Finding:
-    return Finding(file=image, cause="has no row in the table", fix=f"Add it to {table.name}, or remove it.")
+def no_row(image: Path, table: Path) -> DataIssue:
+    return DataIssue(file=image, cause="has no row in the table", fix=f"Add it to {table.name}, or remove it.")
 
 
-def mask_without_image(mask: Path) -> Finding:
-    return Finding(file=mask, cause="annotation has no image", fix="Add the image of the same name, or remove this.")
+def mask_without_image(mask: Path) -> DataIssue:
+    return DataIssue(file=mask, cause="annotation has no image", fix="Add the image of the same name, or remove this.")

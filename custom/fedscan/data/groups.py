@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fedscan.data.case import Finding
+from fedscan.data.case import DataIssue
 from fedscan.data.duplicates import Pairs, connected, near_duplicates
-from fedscan.data.examine import Examined, about
+from fedscan.data.examine import IndexedCase, about
 
 
 class Links:
-    def __init__(self, items: Sequence[Examined]) -> None:
+    def __init__(self, items: Sequence[IndexedCase]) -> None:
         self._items = items
         thumbnails = np.array([item.thumbnail for item in items])
         self._alike = near_duplicates(thumbnails, np.array([bool(item.case.patient) for item in items]))
@@ -38,7 +38,7 @@ class Links:
         """Images that have one, other than in their own scan."""
         return len({index for pair in self._alike.tolist() if not self._are_of_one_scan(*pair) for index in pair})
 
-    def findings(self) -> Iterator[Finding]:
+    def findings(self) -> Iterator[DataIssue]:
         """Exact copies, and look-alikes with different labels. They are kept, in one split."""
         first_with: dict[str, int] = {}
         copies = [(first_with.setdefault(item.fingerprint, index), index) for index, item in enumerate(self._items)]
@@ -56,7 +56,7 @@ class Links:
                 detail = f"{one.case.image}" + (f"; {labels[0]} here, {labels[1]} there" if is_conflict else "")
                 fix = "Check both labels." if is_conflict else "Remove one, or they count twice."
                 yield about(
-                    other.case, Finding(file=other.case.image, cause=cause, fix=fix, detail=detail, left_out=False)
+                    other.case, DataIssue(file=other.case.image, cause=cause, fix=fix, detail=detail, left_out=False)
                 )
 
     def _are_of_one_scan(self, first: int, second: int) -> bool:

@@ -5,7 +5,6 @@ import textwrap
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -24,7 +23,7 @@ _FORMATS = {
     **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".pgm"), "ordinary"),
     **dict.fromkeys((".dcm", ".dicom", ".ima"), "dicom"),
     **dict.fromkeys((".nii", ".nii.gz"), "nifti"),
-    **dict.fromkeys((".mha", ".mhd"), "metaimage"),
+    **dict.fromkeys((".mha", ".mhd", ".nrrd", ".nhdr"), "metaimage"),
     **dict.fromkeys((".tfrecords", ".npy"), "records"),
     **dict.fromkeys((".csv", ".json", ".raw", ".txt", ".xls", ".xlsx", ".xml", ".yaml", ".zraw"), ""),
 }
@@ -55,7 +54,7 @@ def stem_of(path: Path) -> str:
 
 
 def open_image(path: Path) -> Source:
-    with as_finding(path):
+    with as_issue(path):
         status = path.stat()
         return _open(path, status.st_size, status.st_ctime_ns)
 
@@ -63,12 +62,12 @@ def open_image(path: Path) -> Source:
 def frames_of(case: Case, source: Source) -> list[Case]:
     """A case that names no frame of a volume or a clip stands for them all."""
     is_whole = case.frame is None and source.frames > 1
-    return [replace(case, frame=frame) for frame in range(source.frames)] if is_whole else [case]
+    return [case.at_frame(frame) for frame in range(source.frames)] if is_whole else [case]
 
 
 def read_picture(case: Case, *, colour: bool = False) -> Picture:
     source = open_image(case.image)
-    with as_finding(case.image):
+    with as_issue(case.image):
         if (case.frame or 0) >= source.frames:
             raise ValueError(f"it has no frame {case.frame}")
         picture = source.read(case.frame or 0, colour=colour, window=case.window)
@@ -97,7 +96,7 @@ def read_mask(case: Case, shape: tuple[int, ...]) -> Mask:
     if case.regions and not marked.any():
         raise UnusableFile(case.image, "its marked region lies outside it", "Correct the coordinates.")
     for path in case.masks:
-        with as_finding(path):
+        with as_issue(path):
             marked |= _read_mask_file(path, case, shape)
     return marked
 
@@ -114,7 +113,7 @@ def to_8_bits(pixels: NDArray[Any], window: Window | None = None) -> NDArray[np.
 
 
 @contextmanager
-def as_finding(path: Path) -> Iterator[None]:
+def as_issue(path: Path) -> Iterator[None]:
     try:
         yield
     except UnusableFile:

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from fedscan.config.site import Dataset
 from fedscan.config.study import IGNORE, NORMAL, Study
-from fedscan.data.case import Case, Finding, gravest
+from fedscan.data.case import Case, DataIssue, gravest
 from fedscan.errors import DataError, suggest
 
 
-def relabelled(case: Case, dataset: Dataset, study: Study) -> Case | Finding:
+def relabelled(case: Case, dataset: Dataset, study: Study) -> Case | DataIssue:
     """The site's names apply first, then the study's."""
 
     def mapped(label: str) -> str:
@@ -23,14 +23,14 @@ def relabelled(case: Case, dataset: Dataset, study: Study) -> Case | Finding:
     if regions and not is_asked_for and case.label == gravest(region.label for region in case.regions):
         label = gravest(region.label for region in regions)  # It was the regions' label, so it follows theirs.
     if label == IGNORE or (case.regions and not regions and not case.masks):
-        return Finding(file=case.image, cause="has a label that is mapped to ignore", fix="Nothing needs doing.")
+        return DataIssue(file=case.image, cause="has a label that is mapped to ignore", fix="Nothing needs doing.")
     is_background = label == NORMAL and study.task == "detection"
     if study.labels and label and label not in study.labels and not is_background:
         raise DataError(
             f"{case.image}: its label '{label}' is not one of the study's. {suggest(label, study.labels)} "
             f"Under label_map, in the study or the site file, map it to one of them or to '{IGNORE}'."
         )
-    return replace(case, label=label, regions=regions, window=study.window)
+    return case.with_label(label, regions=regions, window=study.window)
 
 
 def plain_id(text: str) -> str:
@@ -44,11 +44,11 @@ class Exclusions:
         self._listed = {plain_id(patient): patient for patient in dataset.exclude_patients}
         self._found: set[str] = set()
 
-    def apply(self, case: Case) -> Case | Finding:
+    def apply(self, case: Case) -> Case | DataIssue:
         if (patient := plain_id(case.patient)) not in self._listed:
             return case
         self._found.add(patient)
-        return Finding(file=case.image, cause="its patient is excluded", fix="Nothing needs doing.")
+        return DataIssue(file=case.image, cause="its patient is excluded", fix="Nothing needs doing.")
 
     def refuse_unmatched(self) -> None:
         """A mistyped id would leave in a patient who has opted out."""

@@ -5,12 +5,11 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from fedscan.data.case import Case, Finding, Region
+from fedscan.data.case import SEPARATOR, Case, DataIssue, Region
 from fedscan.data.tables import write_table
 from fedscan.files import refuse_existing
 
 COLUMNS = ("image", "mask", "label", "patient", "group", "split")
-MASK_SEPARATOR = "|"
 REGIONS = TypeAdapter(tuple[Region, ...], config={"allow_inf_nan": False})
 
 
@@ -32,7 +31,7 @@ def refuse_replacing_a_source(manifest: Path, data: Path) -> None:
     refuse_existing([manifest])
 
 
-def write_findings(path: Path, findings: Iterable[Finding]) -> None:
+def write_findings(path: Path, findings: Iterable[DataIssue]) -> None:
     rows = ((item.file, "yes" if item.left_out else "no", item.cause, item.detail, item.fix) for item in findings)
     write_table(path, ("file", "left_out", "cause", "detail", "fix"), rows)
 
@@ -43,4 +42,4 @@ def _row(case: Case) -> dict[str, object]:
         for name in ("image", "label", "patient", "group", "split", "frame", "subtype", "stratum")
     }
     regions = REGIONS.dump_json(case.regions).decode() if case.regions else ""
-    return plain | {"mask": MASK_SEPARATOR.join(map(str, case.masks)), "regions": regions}
+    return plain | {"mask": SEPARATOR.join(map(str, case.masks)), "regions": regions}

@@ -38,7 +38,7 @@ def write_phantoms(folder: Path, scanner: Scanner, seed: int) -> None:
         for name, picture in zip(names, (image, mask), strict=True):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(png((picture * 255).astype(np.uint8)))
-        cases.append(Case(image=names[0], masks=(names[1],), label=label, patient=f"phantom-{number // 2}"))
+        cases.append(Case.of(image=names[0], masks=(names[1],), label=label, patient=f"phantom-{number // 2}"))
     write_manifest(folder / "manifest.csv", cases)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from fedscan.config.home import made_private, splits_folder
 from fedscan.config.sections import SplitShares
 from fedscan.data.case import Split
-from fedscan.data.examine import Examined
+from fedscan.data.examine import IndexedCase
 from fedscan.errors import DataError
 from fedscan.files import write_atomically
 
@@ -28,13 +28,13 @@ class SplitMemory:
                     f"{self._path}: is damaged. Restore it, or delete it to split {dataset} afresh."
                 ) from None
 
-    def of_image(self, item: Examined) -> Split | None:
+    def of_image(self, item: IndexedCase) -> Split | None:
         return self._splits.get(item.fingerprint[:32])
 
-    def of_image_or_patient(self, item: Examined) -> Split | None:
+    def of_image_or_patient(self, item: IndexedCase) -> Split | None:
         return self.of_image(item) or (self._splits.get(_patient_key(item)) if item.case.patient else None)
 
-    def remember(self, items: Iterable[Examined]) -> None:
+    def remember(self, items: Iterable[IndexedCase]) -> None:
         splits = dict(self._splits)
         for item in items:
             assert item.case.split is not None
@@ -45,5 +45,5 @@ class SplitMemory:
             write_atomically(self._path, json.dumps({"format": 1, "splits": splits}), private=True)
 
 
-def _patient_key(item: Examined) -> str:
+def _patient_key(item: IndexedCase) -> str:
     return hashlib.sha256(f"patient {item.case.patient.casefold()}".encode(errors="replace")).hexdigest()[:32]

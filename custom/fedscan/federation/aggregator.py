@@ -9,8 +9,8 @@ from nvflare.apis.fl_context import FLContext
 from nvflare.apis.shareable import Shareable
 from nvflare.app_common.abstract.aggregator import Aggregator
 
-from fedscan.algorithms.fixed_point import Layout
-from fedscan.crypto.bfv import EncryptedVector
+from fedscan.aggregation.bfv import EncryptedVector
+from fedscan.aggregation.codec import UpdateSchema
 from fedscan.errors import RunError
 from fedscan.federation.messages import Payload
 
@@ -28,7 +28,7 @@ class SumAggregator(Aggregator):
         super().__init__()
         self.encrypted = encrypted
         # Updates of another shape are summed apart, so that a bad one that arrives first cannot shut out the rest.
-        self._totals: dict[tuple[Layout, int], _Total] = {}
+        self._totals: dict[tuple[UpdateSchema, int], _Total] = {}
 
     def accept(self, shareable: Shareable, fl_ctx: FLContext) -> bool:
         try:

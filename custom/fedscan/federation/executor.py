@@ -8,7 +8,8 @@ from nvflare.apis.fl_context import FLContext
 from nvflare.apis.shareable import Shareable
 from nvflare.apis.signal import Signal
 
-from fedscan.algorithms.fixed_point import Terms, Weights, peaks
+from fedscan.aggregation.codec import EncodingParams, peaks
+from fedscan.artifacts.weights import Weights
 from fedscan.config.study import Study
 from fedscan.errors import RunError
 from fedscan.federation.filters import BATCH_NORM_NAMES, RECEIVED, TERMS, WAS_DECRYPTED, Received
@@ -91,13 +92,15 @@ def _check_received(fl_ctx: FLContext, study: Study, due: Due | None) -> Receive
     return received
 
 
-def _terms(step: str, order: Order, bench: "Bench", weights: Weights, received: Received | None) -> tuple[Terms, int]:
+def _terms(
+    step: str, order: Order, bench: "Bench", weights: Weights, received: Received | None
+) -> tuple[EncodingParams, int]:
     """With the site's weight in the sum."""
     study, purpose = bench.study, purpose_of(step, order, bench.study)
     if step in SOLO_STEPS:
-        return Terms(purpose=purpose, sites=[bench.place.name], weight_unit=1, last_peaks=peaks(weights)), 1
+        return EncodingParams(purpose=purpose, sites=[bench.place.name], weight_unit=1, last_peaks=peaks(weights)), 1
     if step == "tally":
-        return Terms(purpose=purpose, sites=order.sites, weight_unit=len(order.sites), last_peaks={}), 1
+        return EncodingParams(purpose=purpose, sites=order.sites, weight_unit=len(order.sites), last_peaks={}), 1
     # Edges' sums must add up in the cloud, so the last cloud average sets the scales for a whole round.
     noted = bench.place.state / "scales.json"
     if order.leg > 1:
@@ -106,5 +109,5 @@ def _terms(step: str, order: Order, bench: "Bench", weights: Weights, received: 
         last_peaks = bench.task.scales_after(received.peaks if received else peaks(bench.starting_weights()))
         if study.legs > 1:
             write_atomically(noted, json.dumps(last_peaks))
-    terms = Terms(purpose=purpose, sites=order.sites, weight_unit=order.weight_unit, last_peaks=last_peaks)
+    terms = EncodingParams(purpose=purpose, sites=order.sites, weight_unit=order.weight_unit, last_peaks=last_peaks)
     return terms, study.weight_of(bench.training_cases)

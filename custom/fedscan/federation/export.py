@@ -65,8 +65,8 @@ def write_job(job: Job, folder: Path) -> None:
 def write_starting_weights(job: Job, folder: Path) -> None:
     """Every site starts from this one file, so that none needs the internet or the same random generator."""
     # Imported here, since PyTorch takes seconds and a mistyped study should not wait for it.
-    from fedscan.artifacts.model import save_weights
-    from fedscan.tasks.starting import starting_weights
+    from fedscan.artifacts.weights import save_weights
+    from fedscan.training.starting import starting_weights
 
     for stage in () if job.preflight else stages_of(job.study).values():
         if not (path := folder / APP / start_file(stage)).exists():

@@ -15,8 +15,7 @@ from nvflare.apis.job_def import JobMetaKey
 from nvflare.apis.shareable import Shareable
 from nvflare.app_common.app_constant import AppConstants
 
-from fedscan.algorithms import fixed_point
-from fedscan.crypto import bfv
+from fedscan.aggregation import bfv, codec
 from fedscan.errors import RunError
 from fedscan.federation.keys import stored_key
 from fedscan.federation.messages import Payload, dxo_of, refusal
@@ -72,15 +71,13 @@ class Decrypt(_WeightsFilter):
 class Unpack(_WeightsFilter):
     def convert(self, shareable: Shareable, dxo: DXO, fl_ctx: FLContext) -> Shareable:
         if not (payload := Payload.of(shareable)):
-            received = Received(peaks=fixed_point.peaks(dxo.data))
+            received = Received(peaks=codec.peaks(dxo.data))
         elif payload.is_encrypted:
             raise RunError("it was sent encrypted weights, and the job has no Decrypt filter.")
         else:
-            average = fixed_point.decode(
-                payload.layout, [np.frombuffer(vector, np.int32) for vector in payload.vectors]
-            )
+            average = codec.decode(payload.layout, [np.frombuffer(vector, np.int32) for vector in payload.vectors])
             received = Received(
-                peaks=fixed_point.peaks(average.weights),
+                peaks=codec.peaks(average.weights),
                 total_weight=average.total_weight,
                 contributors=average.contributors,
                 purpose=payload.layout.purpose,
@@ -109,7 +106,7 @@ class Pack(_WeightsFilter):
         if dxo.data_kind != DataKind.WEIGHTS or Payload.of(shareable) or weight != int(weight) or weight < 1:
             raise RunError("Pack needs whole weights, not differences, and a whole number of steps or cases.")
         terms = fl_ctx.get_prop(TERMS) or _terms_of_any_job(fl_ctx)
-        layout, vectors = fixed_point.encode(dxo.data, terms, site=fl_ctx.get_identity_name(), weight=int(weight))
+        layout, vectors = codec.encode(dxo.data, terms, site=fl_ctx.get_identity_name(), weight=int(weight))
         return Payload(layout, [vector.tobytes() for vector in vectors], is_encrypted=False).attach(shareable)
 
 
@@ -124,8 +121,8 @@ class Encrypt(_WeightsFilter):
         return Payload(payload.layout, vectors, is_encrypted=True).attach(shareable)
 
 
-def _terms_of_any_job(fl_ctx: FLContext) -> fixed_point.Terms:
+def _terms_of_any_job(fl_ctx: FLContext) -> codec.EncodingParams:
     sites = sorted(client["name"] for client in fl_ctx.get_prop(FLContextKey.JOB_META)[JobMetaKey.JOB_CLIENTS])
     received = fl_ctx.get_prop(RECEIVED) or Received(peaks={})
     # Until a sum tells the total weight, the least that it can be keeps the precision, at the cost of a carry.
-    return fixed_point.Terms(sites=sites, weight_unit=received.total_weight or len(sites), last_peaks=received.peaks)
+    return codec.EncodingParams(sites=sites, weight_unit=received.total_weight or len(sites), last_peaks=received.peaks)

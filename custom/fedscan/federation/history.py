@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from fedscan.algorithms.fixed_point import Layout
+from fedscan.aggregation.codec import UpdateSchema
 from fedscan.artifacts.checkpoints import Checkpoints
 from fedscan.artifacts.results import Results, Round
 from fedscan.errors import RunError
@@ -15,7 +15,7 @@ from fedscan.metrics.catalogue import improves
 
 class _Note(BaseModel):
     results: Results
-    layout: Layout
+    layout: UpdateSchema
 
 
 class History:

@@ -7,10 +7,10 @@ from nvflare.apis.shareable import Shareable
 from nvflare.apis.signal import Signal
 from pydantic import ValidationError
 
+from fedscan.aggregation import bfv
+from fedscan.aggregation.envelope import Envelope, RunKey, seal, unseal
+from fedscan.aggregation.identity import Identity, throwaway_pem
 from fedscan.config.document import is_edge
-from fedscan.crypto import bfv
-from fedscan.crypto.envelope import Envelope, RunKey, seal, unseal
-from fedscan.crypto.identity import Identity, throwaway_pem
 from fedscan.errors import RunError
 from fedscan.federation.answering import DiscreetExecutor
 from fedscan.federation.asking import Asker, AskingController

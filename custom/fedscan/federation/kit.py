@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from fedscan.crypto.identity import Identity
+from fedscan.aggregation.identity import Identity
 
 
 def settings_in(kit: Path) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-from fedscan.algorithms.fixed_point import weight_unit
+from fedscan.aggregation.codec import weight_unit
 from fedscan.artifacts.results import ALONE, POOLED, Results, Round, SiteResults, alone
 from fedscan.errors import RunError
 from fedscan.federation.aggregator import SumAggregator

@@ -9,12 +9,13 @@ from nvflare.apis.fl_constant import ReturnCode
 from nvflare.apis.shareable import Shareable
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from fedscan.algorithms.fixed_point import MAX_VECTORS, Layout, Weights
-from fedscan.artifacts.results import Census, Results, Spending
+from fedscan.aggregation.codec import MAX_VECTORS, UpdateSchema
+from fedscan.artifacts.results import DatasetSummary, Results, Spending
+from fedscan.artifacts.weights import Weights
 from fedscan.config.document import Name
 from fedscan.errors import RunError
 from fedscan.metrics.estimates import Scores
-from fedscan.metrics.tallies import Summary
+from fedscan.metrics.summable import Summary
 
 NOTE, ANSWER = "fedscan", "fedscan_answer"
 _FORM, _PARCEL = "fedscan_form", "fedscan_parcel"
@@ -60,7 +61,7 @@ class Reply(Note):
     """With an update, this is all that can leave a site."""
 
     problem: str = ""
-    census: Census | None = None
+    census: DatasetSummary | None = None
     held_rounds: list[int] = []
     shares_own_model: bool = False
     loss: float | None = None
@@ -86,7 +87,7 @@ def refusal(problem: str) -> Shareable:
 class Payload:
     """An update or a sum as vectors of digits, clear or encrypted."""
 
-    layout: Layout
+    layout: UpdateSchema
     vectors: list[bytes]
     is_encrypted: bool
 
@@ -108,13 +109,13 @@ class Payload:
         return {str(index): np.frombuffer(vector, np.uint8) for index, vector in enumerate(self.vectors)}
 
     @classmethod
-    def from_tensors(cls, tensors: Weights, layout: Layout, is_encrypted: bool) -> Self:
+    def from_tensors(cls, tensors: Weights, layout: UpdateSchema, is_encrypted: bool) -> Self:
         return cls(layout, [tensors[str(index)].tobytes() for index in range(len(tensors))], is_encrypted)
 
     @classmethod
     def from_plain(cls, data: dict[str, Any]) -> Self:
         try:
-            layout, vectors = Layout.model_validate_json(data["layout"]), data["vectors"]
+            layout, vectors = UpdateSchema.model_validate_json(data["layout"]), data["vectors"]
             if not 0 < len(vectors) <= MAX_VECTORS:
                 raise ValueError
             return cls(

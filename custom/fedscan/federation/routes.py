@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nvflare.apis.shareable import Shareable
 
-from fedscan.algorithms.fixed_point import Layout
+from fedscan.aggregation.codec import UpdateSchema
 from fedscan.artifacts.checkpoints import Checkpoints
 from fedscan.config.study import Study
 from fedscan.errors import RunError
@@ -98,7 +98,7 @@ class Routes:
         parts: list[tuple[list[str], Payload]] = []
         for site in sites:
             number = order.sites.index(site)
-            layout = Layout.model_validate_json(self._spool.note(number) or "")
+            layout = UpdateSchema.model_validate_json(self._spool.note(number) or "")
             parts.append(([site], Payload.from_tensors(self._spool.tensors(number), layout, self._study.encryption)))
             if site == sites[-1] or (len(parts) > 1 and Parcel(parts).size > _PARCEL_BYTES):
                 parts = [self._send(Parcel(parts), adders, order, gathered)]

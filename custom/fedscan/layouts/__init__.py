@@ -1,6 +1,6 @@
 """One file for each way that a dataset can lie on disk.
 
-A layout has `recognises(folder) -> bool`, `list_cases(folder) -> Iterable[Case | Finding]`, and optionally a
+A layout has `recognises(folder) -> bool`, `list_cases(folder) -> Iterable[Case | DataIssue]`, and optionally a
 `PRECEDENCE`: the lowest of those that recognise a folder reads it. Published sets leave it at 0.
 """
 
@@ -10,15 +10,15 @@ from pathlib import Path
 from fedscan import registry
 from fedscan.config.site import Dataset
 from fedscan.config.study import Study
-from fedscan.data.case import Case, Finding
+from fedscan.data.case import Case, DataIssue
 from fedscan.data.examine import Preparer
 from fedscan.data.folder import Folder
 from fedscan.data.images import format_of
-from fedscan.data.survey import Survey, survey
+from fedscan.data.index import DatasetIndex, survey
 from fedscan.errors import DataError
 
 
-def recognise(data: Path) -> tuple[str, list[Case | Finding]]:
+def recognise(data: Path) -> tuple[str, list[Case | DataIssue]]:
     """The layout's name and its listing."""
     folder = Folder(data)
     layouts = {name: registry.load(__name__, name) for name in registry.registered(__name__)}
@@ -30,11 +30,11 @@ def recognise(data: Path) -> tuple[str, list[Case | Finding]]:
     raise DataError(f"{data}: holds no images. Point at a dataset's folder or manifest, and unpack any archive first.")
 
 
-def survey_dataset(dataset: Dataset, study: Study, preparer: Preparer | None = None) -> Survey:
+def index_dataset(dataset: Dataset, study: Study, preparer: Preparer | None = None) -> DatasetIndex:
     return survey(recognise(dataset.path)[1], dataset, study, preparer)
 
 
-def _with_dicom_patients(listing: list[Case | Finding], folder: Folder) -> list[Case | Finding]:
+def _with_dicom_patients(listing: list[Case | DataIssue], folder: Folder) -> list[Case | DataIssue]:
     """Where a layout names no patient, a DICOM file does."""
     unnamed = (item.image for item in listing if isinstance(item, Case) and not item.patient)
     files = [file for file in dict.fromkeys(unnamed) if format_of(file) == "dicom"]

@@ -18,7 +18,7 @@ def box(x0: float, y0: float, x1: float, y1: float, label: str, source: Path) ->
 def marked_case(image: Path, regions: Iterable[Region], folder: Folder, split: Split | None = None) -> Case:
     regions = tuple(regions)
     label = gravest(region.label for region in regions)
-    return Case(image=image, regions=regions, label=label, split=split or folder.split_of(image))
+    return Case.of(image=image, regions=regions, label=label, split=split or folder.split_of(image))
 
 
 class ImagesByStem:

@@ -2,10 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
 
-from fedscan.data.case import Case, Finding
+from fedscan.data.case import Case, DataIssue
 from fedscan.data.folder import Folder, folded, no_row, split_named
 from fedscan.data.images import stem_of
 from fedscan.data.labels import plain_id
@@ -41,7 +40,7 @@ def find_label_table(folder: Folder) -> tuple[Path, list[Row]] | None:
     return found[0] if found else None
 
 
-def labelled(cases: Iterable[Case], folder: Folder, table: Path, rows: list[Row]) -> Iterator[Case | Finding]:
+def labelled(cases: Iterable[Case], folder: Folder, table: Path, rows: list[Row]) -> Iterator[Case | DataIssue]:
     by_key: dict[tuple[str, str], list[Row]] = defaultdict(list)
     for row in rows:
         key = next((name for name in (key.partition("|")[0] for key in _KEYS) if row[name]), "label")
@@ -61,16 +60,16 @@ def labelled(cases: Iterable[Case], folder: Folder, table: Path, rows: list[Row]
         row, labels = by_key[key_found][0], {label_in(row["label"]) for row in by_key[key_found]}
         if len(labels) > 1:
             cause, detail = "has rows with different labels", ", ".join(sorted(labels))
-            yield Finding(
+            yield DataIssue(
                 file=case.image, cause=cause, fix=f"Keep one in {table.name}, or name each file there.", detail=detail
             )
         else:
             patient = "" if case.image in folder.dicom and key_found[0] == "patient" else row["patient"]
-            yield replace(
-                case, label=label_in(row["label"]), patient=patient, split=split_named(row["split"]) or case.split
+            yield case.with_label(
+                label_in(row["label"]), patient=patient, split=split_named(row["split"]) or case.split
             )
     for _, text in (key for key in by_key if key not in used):
-        yield Finding(file=table, cause="a row matches no image", fix="Correct its id.", detail=text, left_out=False)
+        yield DataIssue(file=table, cause="a row matches no image", fix="Correct its id.", detail=text, left_out=False)
 
 
 def _may_be_table(file: Path) -> bool:

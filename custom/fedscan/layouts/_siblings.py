@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from fedscan.data.case import Case, Finding
+from fedscan.data.case import Case, DataIssue
 from fedscan.data.folder import Folder, folded, mask_without_image
 from fedscan.data.images import stem_of
 
@@ -25,7 +25,7 @@ def name_of(image: Path) -> tuple[Path, str]:
     return image.parent, folded(stem_of(image))
 
 
-def paired(folder: Folder, make: Callable[[Path, tuple[Path, ...]], Case | Finding]) -> Iterator[Case | Finding]:
+def paired(folder: Folder, make: Callable[[Path, tuple[Path, ...]], Case | DataIssue]) -> Iterator[Case | DataIssue]:
     masks = masks_beside_images(folder)
     every_mask = {file for files in masks.values() for file in files}
     yield from (make(file, tuple(masks.pop(name_of(file), ()))) for file in folder.images if file not in every_mask)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from fedscan.data.case import BENIGN, MALIGNANT, Case, Finding
+from fedscan.data.case import BENIGN, MALIGNANT, Case, DataIssue
 from fedscan.data.folder import Folder
 
 # Slides that differ only in their letters may be one patient's, so the letters are no part of the patient.
@@ -24,11 +24,11 @@ def recognises(folder: Folder) -> bool:
     return bool(folder.named(_NAME))
 
 
-def list_cases(folder: Folder) -> Iterator[Case | Finding]:
+def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
     for image in folder.images:
         if match := re.fullmatch(_NAME, image.name.upper()):
             label = BENIGN if match[1] == "B" else MALIGNANT
-            yield Case(
+            yield Case.of(
                 image=image,
                 label=label,
                 subtype=_SUBTYPES.get(match[2], ""),
@@ -37,4 +37,4 @@ def list_cases(folder: Folder) -> Iterator[Case | Finding]:
                 split=folder.split_of(image),
             )
         else:
-            yield Finding(file=image, cause="is not named as BreakHis names its images", fix="Restore its name.")
+            yield DataIssue(file=image, cause="is not named as BreakHis names its images", fix="Restore its name.")

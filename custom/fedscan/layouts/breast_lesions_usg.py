@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from fedscan.data.case import Case, Finding
+from fedscan.data.case import Case, DataIssue
 from fedscan.data.folder import Folder, unlisted
 from fedscan.data.tables import label_in, read_table
 
@@ -16,7 +16,7 @@ def recognises(folder: Folder) -> bool:
     return bool(folder.named(_WORKBOOK))
 
 
-def list_cases(folder: Folder) -> Iterator[Case | Finding]:
+def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
     workbook = folder.only(_WORKBOOK)
     images = [file for file in folder.images if not _MASK.fullmatch(file.stem)]
     homes = {image.name.lower(): image.parent for image in images}
@@ -27,5 +27,5 @@ def list_cases(folder: Folder) -> Iterator[Case | Finding]:
         image = folder.locate(home, row["image_filename"])
         listed.add(image)
         masks = tuple(folder.locate(home, name.strip()) for name in names if name)
-        yield Case(image=image, masks=masks, label=label_in(row["classification"]), patient=row["caseid"])
+        yield Case.of(image=image, masks=masks, label=label_in(row["classification"]), patient=row["caseid"])
     yield from unlisted(images, listed, workbook)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fedscan.data.case import BENIGN, MALIGNANT, Case, Finding, Split, UnusableFile, gravest
+from fedscan.data.case import BENIGN, MALIGNANT, Case, DataIssue, Split, UnusableFile, gravest
 from fedscan.data.folder import Folder, unlisted
-from fedscan.data.images import as_finding, open_image
+from fedscan.data.images import as_issue, open_image
 from fedscan.data.tables import Row, read_table
 
 _TABLES = r"(mass|calc)[_-]case[_-]description[_-](train|test)[_-]set[^/]*\.csv"
@@ -22,7 +22,7 @@ def recognises(folder: Folder) -> bool:
     return bool(folder.named(_TABLES))
 
 
-def list_cases(folder: Folder) -> Iterator[Case | Finding]:
+def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
     # The tables' paths do not match the tree, but their subject folders and series do.
     files = defaultdict(list)
     for image in folder.images:
@@ -52,7 +52,7 @@ def _view(whole: list[Path], rows: list[Row], parts: list[list[Path]], table: Pa
         label = gravest(MALIGNANT if row["pathology"].upper() == "MALIGNANT" else BENIGN for row in lesions)
         subtype = f"{label} {lesions[0]['abnormality type'].lower()}"
         split: Split = "test" if "test" in table.name.lower() else "train"
-        return Case(
+        return Case.of(
             image=image, masks=own_masks, label=label, subtype=subtype, patient=lesions[0]["patient_id"], split=split
         )
 
@@ -67,7 +67,7 @@ def _view(whole: list[Path], rows: list[Row], parts: list[list[Path]], table: Pa
 def _is_mask(file: Path) -> bool:
     """Neither file numbers nor folder names tell a mask from a crop. Its pixels do."""
     try:
-        with as_finding(file):
+        with as_issue(file):
             values = (source := open_image(file)).read_mask(source, 0)
     except UnusableFile:
         return False

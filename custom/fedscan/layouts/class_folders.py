@@ -2,10 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
-from fedscan.data.case import LESION_LABELS, NORMAL, Case, Finding
+from fedscan.data.case import LESION_LABELS, NORMAL, Case, DataIssue
 from fedscan.data.folder import Folder, split_named
 from fedscan.layouts._dicom_series import plain_cases
 
@@ -23,7 +22,7 @@ def recognises(folder: Folder) -> bool:
     return bool(_KNOWN & set(patients)) or (len(patients) > 1 and not is_by_patient)
 
 
-def list_cases(folder: Folder) -> Iterator[Case | Finding]:
+def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
     paths, (cases, findings) = _class_paths(folder), plain_cases(folder)
     inner = defaultdict(set)
     for label, *rest in filter(None, paths.values()):
@@ -31,11 +30,11 @@ def list_cases(folder: Folder) -> Iterator[Case | Finding]:
     for case in cases:
         match paths[case.image]:
             case []:
-                yield Finding(file=case.image, cause="is in no class folder", fix="Move it into one.")
+                yield DataIssue(file=case.image, cause="is in no class folder", fix="Move it into one.")
             case [label, patient, *_] if len(inner[label]) > 1:
-                yield replace(case, label=label, group=patient)
+                yield case.with_label(label, group=patient)
             case [label, *_]:
-                yield replace(case, label=label)
+                yield case.with_label(label)
     yield from findings
 
 

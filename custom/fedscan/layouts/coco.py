@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fedscan.data.case import Case, Finding, Region, UnusableFile
+from fedscan.data.case import Case, DataIssue, Region, UnusableFile
 from fedscan.data.folder import Folder, split_named, unlisted
 from fedscan.errors import DataError
 from fedscan.files import refuse_larger
@@ -21,7 +21,7 @@ def recognises(folder: Folder) -> bool:
     return bool(_annotation_files(folder))
 
 
-def list_cases(folder: Folder) -> Iterator[Case | Finding]:
+def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
     images, listed, files = ImagesByStem(folder.images), set[Path](), _annotation_files(folder)
     for file in files:
         try:
@@ -38,7 +38,7 @@ def _annotation_files(folder: Folder) -> list[Path]:
     return [file for file in files if b'"annotations"' in (content := file.read_bytes()) and b'"categories"' in content]
 
 
-def _cases_in(file: Path, folder: Folder, images: ImagesByStem, listed: set[Path]) -> Iterator[Case | Finding]:
+def _cases_in(file: Path, folder: Folder, images: ImagesByStem, listed: set[Path]) -> Iterator[Case | DataIssue]:
     content = json.loads(file.read_bytes())
     names = {str(category["id"]): category["name"] for category in content["categories"]}
     annotations = defaultdict(list)
@@ -60,7 +60,7 @@ def _cases_in(file: Path, folder: Folder, images: ImagesByStem, listed: set[Path
             ]
             yield marked_case(image, regions, folder, split)
         except UnusableFile as error:
-            yield error.finding
+            yield error.issue
 
 
 def _regions(annotation: dict[str, Any], name: str, image: Path) -> list[Region]:

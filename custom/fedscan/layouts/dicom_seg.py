@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fedscan.data.case import Case, Finding
+from fedscan.data.case import Case, DataIssue
 from fedscan.data.folder import Folder
 from fedscan.layouts._dicom_series import has_seg, segmented_cases
 from fedscan.layouts._label_table import find_label_table, labelled
@@ -14,7 +14,7 @@ def recognises(folder: Folder) -> bool:
     return has_seg(folder)
 
 
-def list_cases(folder: Folder) -> Iterator[Case | Finding]:
+def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
     cases, findings = segmented_cases(folder)
     yield from labelled(cases, folder, *table) if (table := find_label_table(folder)) else cases
     yield from findings

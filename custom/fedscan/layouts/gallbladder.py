@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from fedscan.data.case import Case, Finding
+from fedscan.data.case import Case, DataIssue
 from fedscan.data.folder import Folder
 
 _FIRST_WORDS = "gallstones|abdomen|cholecystitis|membranous|perforation|polyps|adenomyomatosis|carcinoma|various"
@@ -14,15 +14,15 @@ def recognises(folder: Folder) -> bool:
     return any(map(_CLASS.fullmatch, {name for image in folder.images for name in folder.folders_of(image)}))
 
 
-def list_cases(folder: Folder) -> Iterator[Case | Finding]:
+def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
     for image in folder.images:
         if match := next(filter(None, map(_CLASS.fullmatch, folder.folders_of(image))), None):
             patient = re.match(r"[a-z]+\d+|[^(]*", image.stem.lower())
-            yield Case(
+            yield Case.of(
                 image=image,
                 label=match[1].strip(),
                 patient=patient[0].strip() if patient else "",
                 split=folder.split_of(image),
             )
         else:
-            yield Finding(file=image, cause="is in no class folder", fix="Move it into one of the nine.")
+            yield DataIssue(file=image, cause="is in no class folder", fix="Move it into one of the nine.")

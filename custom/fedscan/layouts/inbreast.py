@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.parsers.expat import ExpatError
 
-from fedscan.data.case import BENIGN, MALIGNANT, NORMAL, Case, Finding, Region
+from fedscan.data.case import BENIGN, MALIGNANT, NORMAL, Case, DataIssue, Region
 from fedscan.data.folder import Folder, unlisted
 from fedscan.data.tables import read_table
 
@@ -19,7 +19,7 @@ def recognises(folder: Folder) -> bool:
     return bool(folder.named(_TABLES))
 
 
-def list_cases(folder: Folder) -> Iterator[Case | Finding]:
+def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
     table = min(folder.named(_TABLES), key=lambda file: file.suffix.lower())  # The CSV, if both are there.
     images = {file.name.partition("_")[0]: file for file in folder.named(r"\d+_[0-9a-z]+_[^/]+\.dcm")}
     outlines = {file.stem: file for file in folder.named(r"\d+\.xml")}
@@ -30,22 +30,22 @@ def list_cases(folder: Folder) -> Iterator[Case | Finding]:
             continue
         listed.add(image := images.get(name, table.parent / "AllDICOMs" / f"{name}_.dcm"))
         if assessment[:1] not in _LABELS:
-            yield Finding(
+            yield DataIssue(
                 file=image, cause="its BI-RADS is not 1 to 6", fix=f"Correct it in {table.name}.", detail=assessment
             )
             continue
         try:
             regions = tuple(_outlines(outlines[name])) if name in outlines else ()
         except (ExpatError, ValueError, KeyError, IndexError) as error:
-            yield Finding(
+            yield DataIssue(
                 file=outlines[name], cause="annotation cannot be read", fix="Copy it again.", detail=str(error)
             )
             continue
         label, patient = _LABELS[assessment[0]], image.name.split("_")[1]
-        yield Case(image=image, regions=regions, label=label, subtype=f"bi-rads {assessment}", patient=patient)
+        yield Case.of(image=image, regions=regions, label=label, subtype=f"bi-rads {assessment}", patient=patient)
     yield from unlisted(images.values(), listed, table)
     cause = "labels are BI-RADS assessments, not pathology: 1 is normal, 2 and 3 benign, 4 to 6 malignant"
-    yield Finding(
+    yield DataIssue(
         file=table, cause=cause, fix="To change that, map names such as 'bi-rads 4a' in label_map.", left_out=False
     )
 

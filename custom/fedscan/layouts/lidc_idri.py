@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element
 import cv2
 import numpy as np
 
-from fedscan.data.case import BENIGN, MALIGNANT, Case, Finding, Region, UnusableFile
+from fedscan.data.case import BENIGN, MALIGNANT, Case, DataIssue, Region, UnusableFile
 from fedscan.data.duplicates import connected
 from fedscan.data.folder import Folder
 from fedscan.data.images import read_shape
@@ -35,7 +35,7 @@ def recognises(folder: Folder) -> bool:
     return any(files_with_root(folder, "LidcReadMessage"))
 
 
-def list_cases(folder: Folder) -> Iterator[Case | Finding]:
+def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
     scans = defaultdict(list)
     for image in folder.images:
         scans[folder.dicom[image].series if image in folder.dicom else None].append(image)
@@ -43,14 +43,14 @@ def list_cases(folder: Folder) -> Iterator[Case | Finding]:
         try:
             root = read_xml(file)
         except UnusableFile as error:
-            yield error.finding
+            yield error.issue
             continue
         # The archive of XML files covers every scan, so one with no images here is no fault.
         if slices := scans.pop((root.findtext("{*}ResponseHeader/{*}SeriesInstanceUid") or "").strip(), None):
             regions = _agreed_regions(list(_readings(root, slices, folder, file)))
             yield from (marked_case(image, regions[image], folder) for image in slices)
     for image in (image for images in scans.values() for image in images):
-        yield Finding(file=image, cause="no XML file describes its scan", fix="Add that file, or remove the scan.")
+        yield DataIssue(file=image, cause="no XML file describes its scan", fix="Add that file, or remove the scan.")
 
 
 def _readings(root: Element, slices: list[Path], folder: Folder, file: Path) -> Iterator[_Reading]:

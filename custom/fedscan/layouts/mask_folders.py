@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from fedscan.data.case import LESION_LABELS, NORMAL, Case, Finding
+from fedscan.data.case import LESION_LABELS, NORMAL, Case, DataIssue
 from fedscan.data.folder import Folder, folded, mask_without_image
 from fedscan.data.images import stem_of
 
@@ -24,7 +24,7 @@ def recognises(folder: Folder) -> bool:
     return all(_by_name(folder, role) for role in ("mask", "image"))
 
 
-def list_cases(folder: Folder) -> Iterator[Case | Finding]:
+def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
     images = _by_name(folder, "image")
     masks: dict[_Name, list[Path]] = defaultdict(list)
     for name, files in _by_name(folder, "mask").items():
@@ -34,11 +34,11 @@ def list_cases(folder: Folder) -> Iterator[Case | Finding]:
         label = next((part for part in name[:-1] if part in (NORMAL, *LESION_LABELS)), "")
         if namesakes:
             cause = "shares its name with another image"
-            yield from (Finding(file=file, cause=cause, fix="Rename one.") for file in (image, *namesakes))
+            yield from (DataIssue(file=file, cause=cause, fix="Rename one.") for file in (image, *namesakes))
         elif own_masks or label == NORMAL:
-            yield Case(image=image, masks=own_masks, label=label, split=folder.split_of(image))
+            yield Case.of(image=image, masks=own_masks, label=label, split=folder.split_of(image))
         else:
-            yield Finding(file=image, cause="has no mask", fix="Add one, all black if there is no lesion.")
+            yield DataIssue(file=image, cause="has no mask", fix="Add one, all black if there is no lesion.")
     yield from (mask_without_image(files[0]) for files in masks.values())
 
 

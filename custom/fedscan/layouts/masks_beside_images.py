@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from fedscan.data.case import Case, Finding
+from fedscan.data.case import Case, DataIssue
 from fedscan.data.folder import Folder
 from fedscan.layouts._siblings import masks_beside_images, name_of, paired
 
@@ -15,10 +15,10 @@ def recognises(folder: Folder) -> bool:
     return bool(masks := masks_beside_images(folder)) and any(name_of(file) in masks for file in folder.images)
 
 
-def list_cases(folder: Folder) -> Iterator[Case | Finding]:
+def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
     is_by_patient = len({file.parent for file in folder.images}) >= _FEWEST_PATIENT_FOLDERS
 
     def case(image: Path, masks: tuple[Path, ...]) -> Case:
-        return Case(image=image, masks=masks, group=str(image.parent) * is_by_patient, split=folder.split_of(image))
+        return Case.of(image=image, masks=masks, group=str(image.parent) * is_by_patient, split=folder.split_of(image))
 
     return paired(folder, case)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from fedscan.data.case import BENIGN, MALIGNANT, NORMAL, Case, Finding, Region, gravest
+from fedscan.data.case import BENIGN, MALIGNANT, NORMAL, Case, DataIssue, Region, gravest
 from fedscan.data.folder import Folder, unlisted
 from fedscan.data.images import read_shape
 from fedscan.errors import DataError
@@ -17,7 +17,7 @@ def recognises(folder: Folder) -> bool:
     return bool(folder.named(_FILMS) and folder.named(_INFO))
 
 
-def list_cases(folder: Folder) -> Iterator[Case | Finding]:
+def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
     info, films = folder.only(_INFO), {file.stem.lower(): file for file in folder.named(_FILMS)}
     rows = defaultdict(list)
     for cells in map(str.split, read_text(info, limit_mb=1).upper().splitlines()):
@@ -37,5 +37,5 @@ def list_cases(folder: Folder) -> Iterator[Case | Finding]:
         )
         label = gravest(_SEVERITIES[cells[3]] for cells in lesions)
         subtype = lesions[0][2].lower() if lesions else NORMAL
-        yield Case(image=image, regions=circles, label=label, subtype=subtype, patient=str((int(name[3:]) + 1) // 2))
+        yield Case.of(image=image, regions=circles, label=label, subtype=subtype, patient=str((int(name[3:]) + 1) // 2))
     yield from unlisted(films.values(), {films[name] for name in rows if name in films}, info)

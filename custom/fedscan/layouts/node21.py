@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from fedscan.data.case import Case, Finding, UnusableFile
+from fedscan.data.case import Case, DataIssue, UnusableFile
 from fedscan.data.folder import Folder, unlisted
 from fedscan.data.tables import number, read_table
 from fedscan.layouts._boxes import box, marked_case
@@ -16,7 +16,7 @@ def recognises(folder: Folder) -> bool:
     return any(b"img_name" in table.read_bytes()[:4096].lower().replace(b"\0", b"") for table in folder.named(_TABLES))
 
 
-def list_cases(folder: Folder) -> Iterator[Case | Finding]:
+def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
     # The download holds each image twice: as it was taken, and preprocessed.
     table = min(folder.named(_TABLES), key=lambda file: "original" in file.parent.name.lower())
     nodules: dict[Path, list[list[float]]] = defaultdict(list)
@@ -31,5 +31,5 @@ def list_cases(folder: Folder) -> Iterator[Case | Finding]:
                 image, (box(x, y, x + width, y + height, "nodule", image) for x, y, width, height in boxes), folder
             )
         except UnusableFile as error:
-            yield error.finding
+            yield error.issue
     yield from unlisted((image for image in folder.images if image.is_relative_to(table.parent)), set(nodules), table)

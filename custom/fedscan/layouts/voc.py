@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from fedscan.data.case import Case, Finding, Region, UnusableFile
+from fedscan.data.case import Case, DataIssue, Region, UnusableFile
 from fedscan.data.folder import Folder, mask_without_image
 from fedscan.data.tables import number
 from fedscan.errors import DataError
@@ -18,7 +18,7 @@ def recognises(folder: Folder) -> bool:
     return any(files_with_root(folder, "annotation"))
 
 
-def list_cases(folder: Folder) -> Iterator[Case | Finding]:
+def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
     images, listed = ImagesByStem(folder.images), set()
     for file in files_with_root(folder, "annotation"):
         try:
@@ -33,11 +33,13 @@ def list_cases(folder: Folder) -> Iterator[Case | Finding]:
             )
             yield marked_case(image, (_box(item, file) for item in root.findall("object")), folder)
         except UnusableFile as error:
-            yield error.finding
+            yield error.issue
         except DataError as error:
-            yield Finding(file=file, cause="annotation cannot be read", fix="Export it again.", detail=str(error))
+            yield DataIssue(file=file, cause="annotation cannot be read", fix="Export it again.", detail=str(error))
     fix = "Add one, with no object in it if the image is normal."
-    yield from (Finding(file=image, cause="has no XML file", fix=fix) for image in folder.images if image not in listed)
+    yield from (
+        DataIssue(file=image, cause="has no XML file", fix=fix) for image in folder.images if image not in listed
+    )
 
 
 def _box(item: Element, file: Path) -> Region:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fedscan.config.document import read_document
-from fedscan.data.case import Case, Finding, Region, UnusableFile
+from fedscan.data.case import Case, DataIssue, Region, UnusableFile
 from fedscan.data.folder import Folder, folded, mask_without_image
 from fedscan.data.images import read_shape, stem_of
 from fedscan.errors import DataError
@@ -21,7 +21,7 @@ def recognises(folder: Folder) -> bool:
     return bool(labels and has_signs) and any(_name(image, folder) in labels for image in folder.images)
 
 
-def list_cases(folder: Folder) -> Iterator[Case | Finding]:
+def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
     labels, names, used = _label_files(folder), _class_names(folder), set()
     for image in folder.images:
         used.add(file := labels.get(_name(image, folder)))
@@ -29,7 +29,7 @@ def list_cases(folder: Folder) -> Iterator[Case | Finding]:
             lines = filter(str.strip, read_text(file, limit_mb=50).splitlines()) if file else ()
             yield marked_case(image, (_region(line, read_shape(image), names, file or image) for line in lines), folder)
         except UnusableFile as error:
-            yield error.finding
+            yield error.issue
     yield from (
         mask_without_image(file) for file in labels.values() if file not in used and "labels" in folder.folders_of(file)
     )

@@ -4,12 +4,12 @@ import numpy as np
 
 from fedscan.config.study import NORMAL
 from fedscan.metrics.estimates import Values
-from fedscan.metrics.tallies import (
+from fedscan.metrics.summable import (
     COARSE_BINS,
     Array,
     Counts,
-    Figure,
-    Tallier,
+    MetricSamples,
+    SummableMetric,
     bin_of,
     edge_of,
     mean_of_known,
@@ -20,7 +20,7 @@ _CALIBRATION_BINS = 5
 _FALSE_POSITIVE_RATES = np.linspace(0, 1, 51)
 
 
-class ClassTallier(Tallier):
+class ClassificationMetric(SummableMetric):
     def count(self, values: Values, weights: Array, bins: int) -> Counts:
         labels = self.study.labels
         truth = values.get("truth", np.empty(0)).astype(int)
@@ -38,33 +38,35 @@ class ClassTallier(Tallier):
             "calibration": spread(weights, (3, _CALIBRATION_BINS), cases, np.c_[:3], tenth, amounts=calibration),
         }
 
-    def figures(self, counts: Counts) -> dict[str, Figure]:
+    def figures(self, counts: Counts) -> dict[str, MetricSamples]:
         confusion = counts["confusion"]
         right, true, called = np.diagonal(confusion, axis1=1, axis2=2), confusion.sum(axis=2), confusion.sum(axis=1)
         everyone, is_here = true.sum(axis=1), np.where(true > 0, 1, np.nan)  # A class that a site lacks has no scores.
         by_class = {
-            "precision": Figure(right / called * is_here, called, is_share=True),
-            "recall": Figure(right / true, true, is_share=True),
-            "f1": Figure(2 * right / (true + called) * is_here, true),
-            "auc": Figure(
+            "precision": MetricSamples(right / called * is_here, called, is_share=True),
+            "recall": MetricSamples(right / true, true, is_share=True),
+            "f1": MetricSamples(2 * right / (true + called) * is_here, true),
+            "auc": MetricSamples(
                 _auc(*counts["against_rest"].transpose(2, 0, 1, 3)), np.minimum(true, everyone[:, None] - true)
             ),
         }
         figures = {
-            "auc": Figure(mean_of_known(by_class["auc"].values), everyone),
-            "accuracy": Figure(right.sum(axis=1) / everyone, everyone, is_share=True),
-            "balanced_accuracy": Figure(mean_of_known(by_class["recall"].values), everyone),
-            "f1": Figure(mean_of_known(by_class["f1"].values), everyone),
+            "auc": MetricSamples(mean_of_known(by_class["auc"].values), everyone),
+            "accuracy": MetricSamples(right.sum(axis=1) / everyone, everyone, is_share=True),
+            "balanced_accuracy": MetricSamples(mean_of_known(by_class["recall"].values), everyone),
+            "f1": MetricSamples(mean_of_known(by_class["f1"].values), everyone),
         }
         if lesions := self._among_lesions(counts):
-            figures["auc_lesions"] = Figure(_auc(*lesions), np.add(*lesions).sum(axis=1))
+            figures["auc_lesions"] = MetricSamples(_auc(*lesions), np.add(*lesions).sum(axis=1))
         if self.threshold is not None:
             negative, positive = self._sides(counts)
             cut = int(bin_of(np.array(self.threshold + 1e-9), negative.shape[1]))
             for name, correct, side in (("sensitivity", np.s_[cut:], positive), ("specificity", np.s_[:cut], negative)):
-                figures[name] = Figure(side[:, correct].sum(axis=1) / side.sum(axis=1), side.sum(axis=1), is_share=True)
+                figures[name] = MetricSamples(
+                    side[:, correct].sum(axis=1) / side.sum(axis=1), side.sum(axis=1), is_share=True
+                )
         return figures | {
-            f"{name}:{label}": Figure(figure.values[:, index], figure.cases[:, index], figure.is_share)
+            f"{name}:{label}": MetricSamples(figure.values[:, index], figure.cases[:, index], figure.is_share)
             for name, figure in by_class.items()
             for index, label in enumerate(self.study.labels)
         }

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedscan.metrics.estimates import Values
-from fedscan.metrics.tallies import Array, Counts, Figure, Tallier, bin_of, mean_of_known, spread
+from fedscan.metrics.summable import Array, Counts, MetricSamples, SummableMetric, bin_of, mean_of_known, spread
 
 MOST_BOXES = 30  # In an image's answer.
 _OVERLAPS = np.linspace(0.5, 0.95, 10)
@@ -46,7 +46,7 @@ def overlap(first: Array, second: Array) -> Array:
     return np.asarray(shared / (ours[:, None] + theirs - shared).clip(1e-12))
 
 
-class BoxTallier(Tallier):
+class DetectionMetric(SummableMetric):
     def count(self, values: Values, weights: Array, bins: int) -> Counts:
         classes = len(self.study.classes)
         shapes = {"scores": (MOST_BOXES,), "classes": (MOST_BOXES,), "hits": (MOST_BOXES, 1 + len(_OVERLAPS))}
@@ -67,19 +67,26 @@ class BoxTallier(Tallier):
             "images": weights.sum(axis=1),
         }
 
-    def figures(self, counts: Counts) -> dict[str, Figure]:
+    def figures(self, counts: Counts) -> dict[str, MetricSamples]:
         boxes, lesions = _surest_first(counts), counts["lesions"]
         every, found, total = boxes[:, :, 0].sum(axis=1), boxes[:, :, 1].sum(axis=1), lesions.sum(axis=1)
         by_class = _average_precision(boxes[:, :, :1], boxes[:, :, 2:], lesions[:, :, None])
         with_lesion, right = counts["verdict"].T
         with_box = _found_within(counts, np.array([_USUAL_FALSE_BOXES]))[:, 0]
         return {
-            "ap50": Figure(_average_precision(every, found, total), total),
-            "map50": Figure(mean_of_known(by_class[:, :, 0]), total),
-            "map": Figure(mean_of_known(by_class.mean(axis=2)), total),
-            "sensitivity": Figure(with_box, total, is_share=True),
-            **({"accuracy": Figure(right / with_lesion, with_lesion, is_share=True)} if lesions.shape[1] > 1 else {}),
-            **{f"ap50:{name}": Figure(by_class[:, i, 0], lesions[:, i]) for i, name in enumerate(self.study.classes)},
+            "ap50": MetricSamples(_average_precision(every, found, total), total),
+            "map50": MetricSamples(mean_of_known(by_class[:, :, 0]), total),
+            "map": MetricSamples(mean_of_known(by_class.mean(axis=2)), total),
+            "sensitivity": MetricSamples(with_box, total, is_share=True),
+            **(
+                {"accuracy": MetricSamples(right / with_lesion, with_lesion, is_share=True)}
+                if lesions.shape[1] > 1
+                else {}
+            ),
+            **{
+                f"ap50:{name}": MetricSamples(by_class[:, i, 0], lesions[:, i])
+                for i, name in enumerate(self.study.classes)
+            },
         }
 
     def curves(self, counts: Counts, min_cases: int) -> dict[str, tuple[Array, Array]]:

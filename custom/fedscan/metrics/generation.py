@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedscan.metrics.tallies import Array
+from fedscan.metrics.summable import Array
 
 _COPY = 0.5  # As a share of the distance from a usual real image to its nearest training image.
 MOST_COPIES = 0.02

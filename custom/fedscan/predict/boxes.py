@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedscan.data.case import Case, Finding
+from fedscan.data.case import Case, DataIssue
 from fedscan.data.drawing import png, with_boxes
 from fedscan.data.tables import write_table
 from fedscan.metrics.detection import Boxes
@@ -19,7 +19,7 @@ class Boxed:
     drawn: int
 
 
-def write_pictures(task: Detector, inputs: Iterator[Input | Finding], out: Path) -> Iterator[Boxed | Finding]:
+def write_pictures(task: Detector, inputs: Iterator[Input | DataIssue], out: Path) -> Iterator[Boxed | DataIssue]:
     def write(item: Input, answers: Sequence[Boxes]) -> Boxed:
         sure = task.captioned(answers[0])
         (out / f"{item.stem}_boxes.png").write_bytes(png(with_boxes(item.pixels, sure)))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fedscan.data.case import Finding
+from fedscan.data.case import DataIssue
 from fedscan.data.drawing import png, with_heat
 from fedscan.data.regions import resized
 from fedscan.predict.pipeline import Input, predict_each
@@ -15,7 +15,9 @@ from fedscan.predict.probabilities import Classified, write_probabilities
 from fedscan.tasks.classification import Classifier
 
 
-def write_heat_maps(task: Classifier, inputs: Iterator[Input | Finding], out: Path) -> Iterator[Classified | Finding]:
+def write_heat_maps(
+    task: Classifier, inputs: Iterator[Input | DataIssue], out: Path
+) -> Iterator[Classified | DataIssue]:
     def write(item: Input, answers: Sequence[tuple[Any, Any]]) -> Classified:
         heat = np.zeros(item.pixels.shape[:2], np.float32)
         for box, (_, own) in zip(item.regions, answers, strict=True):

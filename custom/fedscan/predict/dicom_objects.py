@@ -122,7 +122,7 @@ def _report(sources: Sequence[Dataset], masks: Mask, card: ModelCard) -> Dataset
     for index, mask in enumerate(masks):
         source, frames = (sources[index], None) if len(sources) == len(masks) else (sources[0], [index + 1])
         reference, boxes = (source.SOPClassUID, source.SOPInstanceUID, frames), lesion_boxes(mask)
-        finding = sr.QualitativeEvaluation(codes.DCM.Finding, codes.SCT.Lesion if boxes else codes.SCT.Normal)
+        finding = sr.QualitativeEvaluation(codes.DCM.DataIssue, codes.SCT.Lesion if boxes else codes.SCT.Normal)
         image = sr.SourceImageForMeasurementGroup(*reference)
         tracking = sr.TrackingIdentifier(identifier=f"image {index + 1}")
         groups.append(

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from fedscan.artifacts.model import ModelCard
-from fedscan.data.case import Finding
+from fedscan.data.case import DataIssue
 from fedscan.data.images import format_of
 from fedscan.predict.masks import Marked
 
 
 def write_dicom_results(
     marked: Sequence[Marked], stems: Mapping[Path, str], out: Path, card: ModelCard
-) -> Iterator[Finding]:
+) -> Iterator[DataIssue]:
     by_file = defaultdict(list)
     for item in marked:
         by_file[item.case.image].append(item)
@@ -28,4 +28,4 @@ def write_dicom_results(
                 result.save_as(out / f"{stems[first]}_{kind}.dcm", enforce_file_format=True)
         except (ValueError, TypeError, AttributeError, KeyError, IndexError) as error:
             fix = "Its PNG masks were written. Export it again as standard DICOM."
-            yield Finding(file=first, cause="no SEG or report could be made for it", fix=fix, detail=str(error)[:160])
+            yield DataIssue(file=first, cause="no SEG or report could be made for it", fix=fix, detail=str(error)[:160])

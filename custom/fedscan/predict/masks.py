@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from fedscan.algorithms.gmm import gmm_saliency
-from fedscan.data.case import Case, Finding
+from fedscan.data.case import Case, DataIssue
 from fedscan.data.drawing import overlay, png, saliency_picture
 from fedscan.data.tables import write_table
 from fedscan.predict.pipeline import Input, predict_each
-from fedscan.tasks.segmentation.module import Outline, Segmenter
+from fedscan.tasks.segmentation.gmm import gmm_saliency
+from fedscan.tasks.segmentation.module import SegmentationOutput, Segmenter
 
 _ENDINGS = ("_mask.png", "_overlay.png", "_saliency.png")
 
@@ -24,8 +24,8 @@ class Marked:
 
 
 def write_masks(
-    task: Segmenter, inputs: Iterator[Input | Finding], out: Path, *, gmm: bool
-) -> Iterator[Marked | Finding]:
+    task: Segmenter, inputs: Iterator[Input | DataIssue], out: Path, *, gmm: bool
+) -> Iterator[Marked | DataIssue]:
     return predict_each(inputs, task.outline, lambda item, outlines: _write(item, outlines, out / item.stem, gmm))
 
 
@@ -36,7 +36,7 @@ def write_index(path: Path, marked: Sequence[Marked]) -> str:
     return f"Images with something marked: {sum(item.lesion_pixels > 0 for item in marked)}."
 
 
-def _write(item: Input, outlines: Sequence[Outline], stem: Path, gmm: bool) -> Marked:
+def _write(item: Input, outlines: Sequence[SegmentationOutput], stem: Path, gmm: bool) -> Marked:
     mask, saliency = np.zeros(item.pixels.shape, bool), np.zeros(item.pixels.shape, np.uint8)
     for box, outline in zip(item.regions, outlines, strict=True):
         mask[box.slices] |= outline.mask(gmm=gmm)

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fedscan.algorithms.fixed_point import Weights
 from fedscan.artifacts.model import ModelCard
+from fedscan.artifacts.weights import Weights
 from fedscan.files import replacing
 from fedscan.tasks import trained_task
 from fedscan.tasks.base import Task

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from fedscan.config.study import Study
-from fedscan.data.case import Case, Finding, UnusableFile
+from fedscan.data.case import Case, DataIssue, UnusableFile
 from fedscan.data.examine import about
 from fedscan.data.images import frames_of, open_image, read_image
 from fedscan.data.naming import frame_stem
@@ -30,10 +30,10 @@ class Input:
 
 
 def predict_each(
-    inputs: Iterator[Input | Finding],
+    inputs: Iterator[Input | DataIssue],
     answer: Callable[[list[Pixels]], Sequence[Answer]],
     write: Callable[[Input, list[Answer]], Written],
-) -> Iterator[Written | Finding]:
+) -> Iterator[Written | DataIssue]:
     batches = in_batches(inputs, lambda item: item.pixels.size if isinstance(item, Input) else 0)
     with ThreadPoolExecutor(3) as pool:  # Decoding and encoding release the interpreter's lock.
         upcoming = pool.submit(next, batches, None)
@@ -44,14 +44,14 @@ def predict_each(
             shown = [item.pixels[box.slices] for item in readable for box in item.regions]
             answers = iter(answer(shown) if shown else ())
             yield from writing
-            yield from (item for item in batch if isinstance(item, Finding))
+            yield from (item for item in batch if isinstance(item, DataIssue))
             writing = pool.map(write, readable, [[next(answers) for _ in item.regions] for item in readable])
         yield from writing
 
 
-def read_inputs(stems: Mapping[Path, str], study: Study, boxes: GivenBoxes = None) -> Iterator[Input | Finding]:
+def read_inputs(stems: Mapping[Path, str], study: Study, boxes: GivenBoxes = None) -> Iterator[Input | DataIssue]:
     for path, stem in stems.items():
-        cases = [Case(image=path, window=study.window)]
+        cases = [Case.of(image=path, window=study.window)]
         with suppress(UnusableFile):  # Reading it says why.
             cases = frames_of(cases[0], open_image(path))
         for case in cases:
@@ -59,7 +59,7 @@ def read_inputs(stems: Mapping[Path, str], study: Study, boxes: GivenBoxes = Non
                 pixels = read_image(case, colour=study.colour)
                 yield Input(case, frame_stem(stem, case.frame), pixels, _regions(path, pixels.shape, study, boxes))
             except UnusableFile as error:
-                yield about(case, error.finding)
+                yield about(case, error.issue)
 
 
 def _regions(path: Path, shape: tuple[int, ...], study: Study, boxes: GivenBoxes) -> list[Box]:

@@ -6,18 +6,18 @@ from pathlib import Path
 
 import numpy as np
 
+from fedscan.aggregation import linear
 from fedscan.artifacts.model import load_model
 from fedscan.artifacts.requests import MOST_IMAGES, Request, RequestAnswer, RequestKey
 from fedscan.config.study import Study
-from fedscan.crypto import linear
-from fedscan.data.case import Finding
+from fedscan.data.case import DataIssue
 from fedscan.data.regions import Pixels
 from fedscan.errors import DataError, ModelError, RunError
 from fedscan.predict.pipeline import Input, predict_each
 from fedscan.tasks import trained_task
 from fedscan.tasks.base import Task
 from fedscan.tasks.classification import Classifier
-from fedscan.tasks.shelf import shrunk_batch
+from fedscan.tasks.dataset import shrunk_batch
 
 
 def refuse_unserved(study: Study, source: object) -> None:
@@ -28,7 +28,7 @@ def refuse_unserved(study: Study, source: object) -> None:
         )
 
 
-def make_request(task: Task, inputs: Iterator[Input | Finding]) -> tuple[Request, RequestKey]:
+def make_request(task: Task, inputs: Iterator[Input | DataIssue]) -> tuple[Request, RequestKey]:
     """Only the task's backbone is used."""
     assert isinstance(task, Classifier)
 
@@ -38,7 +38,7 @@ def make_request(task: Task, inputs: Iterator[Input | Finding]) -> tuple[Request
 
     cases, rows = [], []
     for result in predict_each(inputs, features, lambda item, answers: (item.case, answers[0])):
-        if isinstance(result, Finding):
+        if isinstance(result, DataIssue):
             raise DataError(str(result))
         cases.append((result[0].image, result[0].frame))
         rows.append(result[1])

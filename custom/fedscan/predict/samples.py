@@ -9,13 +9,13 @@ from PIL import Image, PngImagePlugin
 from fedscan.data.case import SYNTHETIC_NOTICE, Case
 from fedscan.data.manifest import write_manifest
 from fedscan.errors import StudyError, suggest
-from fedscan.tasks.generation import Painter
+from fedscan.tasks.generation import GanModule
 
 _NOTICE = "Synthetic image, drawn by a fedscan generator. It shows no patient, but may resemble training images."
 _AT_ONCE = 500
 
 
-def write_samples(task: Painter, site: str, out: Path, *, count: int, seed: int, label: str | None) -> Iterator[Path]:
+def write_samples(task: GanModule, site: str, out: Path, *, count: int, seed: int, label: str | None) -> Iterator[Path]:
     index = task.study.sites.index(site)
     if not (known := [name for name, share in task.class_shares(index).items() if share]):
         raise StudyError(f"Site {site} took no part in training this generator. Name another.")
@@ -35,6 +35,6 @@ def write_samples(task: Painter, site: str, out: Path, *, count: int, seed: int,
             files = [file, "masks" / file][: len(image)]
             for path, values in zip(files, (image[0], image[-1] > 0.5), strict=False):
                 Image.fromarray(np.rint(values * 255).astype(np.uint8)).save(out / path, pnginfo=text, compress_level=1)
-            cases.append(Case(image=file, masks=tuple(files[1:]), label=name))
+            cases.append(Case.of(image=file, masks=tuple(files[1:]), label=name))
             yield out / file
     write_manifest(out / "manifest.csv", cases)

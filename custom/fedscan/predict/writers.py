@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fedscan.artifacts.model import ModelCard
-from fedscan.data.case import Finding
+from fedscan.data.case import DataIssue
 from fedscan.predict import boxes, classes, masks
 from fedscan.predict.dicom_results import write_dicom_results
 from fedscan.predict.pipeline import Input
@@ -19,9 +19,9 @@ from fedscan.tasks.segmentation import Segmenter
 
 @dataclass(frozen=True, slots=True)
 class Writer:
-    each: Callable[[Iterator[Input | Finding], Path], Iterator[Any]]
+    each: Callable[[Iterator[Input | DataIssue], Path], Iterator[Any]]
     index: Callable[[Path, list[Any]], str]
-    extras: Callable[[list[Any], Path], Iterable[Finding]] = lambda images, folder: ()
+    extras: Callable[[list[Any], Path], Iterable[DataIssue]] = lambda images, folder: ()
 
 
 def writer_for(task: Task, card: ModelCard, stems: Mapping[Path, str], *, gmm: bool) -> Writer:

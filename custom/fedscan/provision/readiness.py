@@ -21,7 +21,7 @@ from fedscan.config.site import SITE_FILE, Dataset, load_site_file
 from fedscan.config.study import Study
 from fedscan.errors import FedscanError
 from fedscan.federation.kit import identity_in, settings_in
-from fedscan.layouts import survey_dataset
+from fedscan.layouts import index_dataset
 from fedscan.provision.builder import SITE_GUARD, VERSION_FILE, job_classes
 
 _CONNECT_SECONDS = 10
@@ -110,7 +110,7 @@ def _site_file(kit: Path) -> str:
 
 
 def _dataset(name: str, dataset: Dataset) -> str:
-    survey = survey_dataset(dataset, Study(dataset=name))
+    survey = index_dataset(dataset, Study(dataset=name))
     if not survey.usable:
         raise FedscanError(f"{dataset.path}: no case is usable. Run 'fedscan check' on it.")
     return f"{len(survey.usable)} usable cases, {survey.left_out.total()} left out. 'fedscan check' has the details."

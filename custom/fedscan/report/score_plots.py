@@ -6,7 +6,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 
-from fedscan.metrics.tallies import Curve, Summary
+from fedscan.metrics.summable import Curve, Summary
 from fedscan.report.plots import TITLE, as_svg, figure_of
 
 _PANELS: dict[str, tuple[str, dict[str, Any]]] = {

@@ -1,6 +1,5 @@
 """What the report calls each model."""
 
-from fedscan.algorithms.classical import CLASSICAL
 from fedscan.artifacts.results import (
     ALONE,
     ENSEMBLE,
@@ -12,6 +11,7 @@ from fedscan.artifacts.results import (
     Results,
     alone,
 )
+from fedscan.tasks.classification.classical import CLASSICAL
 
 
 def model_titles(results: Results) -> dict[str, str]:

@@ -1,8 +1,8 @@
 """One Lightning module for each kind of problem, and the loop that trains it at a site."""
 
 from fedscan import registry
-from fedscan.algorithms.fixed_point import Weights
 from fedscan.artifacts.model import ModelCard
+from fedscan.artifacts.weights import Weights
 from fedscan.config.study import Study
 from fedscan.tasks.base import Task
 from fedscan.tasks.hardware import reuse_freed_memory

@@ -11,24 +11,24 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from fedscan.algorithms import pruning
-from fedscan.algorithms.balancing import Indices
-from fedscan.algorithms.fixed_point import Weights
 from fedscan.artifacts.gallery import Picture
+from fedscan.artifacts.weights import Weights
 from fedscan.config.study import Study
+from fedscan.data.balancing import Indices
 from fedscan.data.case import NORMAL, Case, UnusableFile
 from fedscan.data.examine import Sample
 from fedscan.data.regions import Mask, Pixels
 from fedscan.errors import ModelError, StudyError
 from fedscan.metrics.estimates import CaseScores, Values, columns_of
-from fedscan.metrics.tallies import CaseTallies, Tallier
+from fedscan.metrics.summable import CaseCounts, SummableMetric
+from fedscan.models import _pruning as pruning
 from fedscan.models import build_network
+from fedscan.tasks.dataset import Batch, CaseDataset
 from fedscan.tasks.hardware import avoid_crashing_kernels, best_device, mixed_precision, run_on_every_gpu
-from fedscan.tasks.shelf import Batch, Shelf
 
 Item = TypeVar("Item")
 Rows = list[dict[str, Any]]
-Evidence = CaseScores | CaseTallies
+CasePredictions = CaseScores | CaseCounts
 
 WARM_UP = 0.08  # As a share of all training.
 _FINAL_RATE = 0.02
@@ -36,7 +36,7 @@ _MOST_IMAGES, _MOST_PIXELS = 16, 8_000_000
 
 
 class Task(lightning.LightningModule, ABC):
-    tallier_kind: type[Tallier] | None = None  # None if its scores are means over cases.
+    tallier_kind: type[SummableMetric] | None = None  # None if its scores are means over cases.
     betas = (0.9, 0.999)
     background: str | None = None  # A label that is no class to it, and so is never balanced.
 
@@ -69,18 +69,18 @@ class Task(lightning.LightningModule, ABC):
         """A row for each sample. Unless `final`, it may cut corners."""
 
     @abstractmethod
-    def illustrate(self, shelf: Shelf, values: Values) -> list[Picture]:
+    def illustrate(self, shelf: CaseDataset, values: Values) -> list[Picture]:
         """Pictures of telling cases, for a site's own report."""
 
-    def shelve(self, shelf: Shelf) -> Shelf:
+    def shelve(self, shelf: CaseDataset) -> CaseDataset:
         """A task may hold its samples in another form."""
         return shelf
 
-    def balanced(self, training: Shelf) -> Shelf:
+    def balanced(self, training: CaseDataset) -> CaseDataset:
         """A task may add made-up samples of its rare classes."""
         return training
 
-    def meet(self, site: str, training: Shelf) -> None:
+    def meet(self, site: str, training: CaseDataset) -> None:
         """Tells the task where it trains, and on what."""
 
     def epoch_of(self, order: Indices, random: np.random.Generator) -> Indices:
@@ -92,21 +92,21 @@ class Task(lightning.LightningModule, ABC):
         return last_peaks
 
     @torch.no_grad()
-    def score(self, shelf: Shelf, *, final: bool = False) -> Evidence:
+    def score(self, shelf: CaseDataset, *, final: bool = False) -> CasePredictions:
         """With `final`, cases are answered just as `predict` would."""
         self.eval()
         rows = [row for batch in shelf.batches() for row in self.score_samples(batch, final)]
         return self.evidence(columns_of(rows), shelf)
 
     @property
-    def tallier(self) -> Tallier | None:
+    def metric(self) -> SummableMetric | None:
         return self.tallier_kind(self.study, self.threshold) if self.tallier_kind else None
 
-    def evidence(self, values: Values, shelf: Shelf) -> Evidence:
+    def evidence(self, values: Values, shelf: CaseDataset) -> CasePredictions:
         cases = shelf.cases
         groups = [case.group for case in cases]
-        if tallier := self.tallier:
-            return CaseTallies(values, groups, [case.stratum for case in cases], tallier, shelf.resampling_seed)
+        if metric := self.metric:
+            return CaseCounts(values, groups, [case.stratum for case in cases], metric, shelf.resampling_seed)
         return CaseScores(values, groups)
 
     def run_network(self, images: Tensor, network: nn.Module | None = None) -> Any:
@@ -231,7 +231,7 @@ class Task(lightning.LightningModule, ABC):
                 raise StudyError(f"{self.study.model.name} has no backbone to freeze. Remove 'model.frozen'.")
             self.network.get_submodule("encoder").requires_grad_(False)
         if self.study.privacy:
-            from fedscan.tasks.private_training import without_batch_norm
+            from fedscan.models._norms import without_batch_norm
 
             self.network = without_batch_norm(self.network, self.study)
         self._settle(is_pruned=False)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from fedscan.algorithms.fixed_point import Weights
+from fedscan.artifacts.weights import Weights
 from fedscan.federation.messages import Order
 from fedscan.federation.site import comparing, testing, training
 from fedscan.federation.site.bench import Answer, Bench

@@ -5,11 +5,11 @@ import os
 import filelock
 from pydantic import BaseModel, ValidationError
 
-from fedscan.algorithms.budget import Steps, epsilon_of, noise_for, steps_in_epoch
 from fedscan.artifacts.results import Spending
 from fedscan.errors import DataError, RunError
 from fedscan.federation.answering import timestamp
 from fedscan.federation.place import Place
+from fedscan.training.privacy_budget import Steps, epsilon_of, noise_for, steps_in_epoch
 
 
 class _Entry(BaseModel):

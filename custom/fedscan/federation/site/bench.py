@@ -5,24 +5,24 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from fedscan.algorithms.fixed_point import Weights
 from fedscan.artifacts.checkpoints import Checkpoints
-from fedscan.artifacts.model import ModelCard, load_weights, save_model, save_weights
+from fedscan.artifacts.model import ModelCard, save_model
+from fedscan.artifacts.weights import Weights, load_weights, save_weights
+from fedscan.data.index import DatasetIndex
 from fedscan.data.manifest import write_findings, write_manifest
-from fedscan.data.survey import Survey
 from fedscan.errors import DataError
 from fedscan.federation.job import start_file
 from fedscan.federation.messages import Reply
 from fedscan.federation.place import Place
 from fedscan.federation.site.account import Account
 from fedscan.federation.site.ledger import refuse_changes
-from fedscan.layouts import survey_dataset
+from fedscan.layouts import index_dataset
 from fedscan.metrics.estimates import Scores
 from fedscan.tasks import build_task
-from fedscan.tasks.base import Evidence
+from fedscan.tasks.base import CasePredictions
+from fedscan.tasks.dataset import CaseDataset
 from fedscan.tasks.hardware import use_gpus, use_threads
-from fedscan.tasks.learner import Learner
-from fedscan.tasks.shelf import Shelf
+from fedscan.training.trainer import LocalTrainer
 
 _LOCAL = "local/"  # Marks the network's tensors among the optimiser's in a checkpoint.
 
@@ -44,25 +44,25 @@ class Bench:
         write_findings(place.results / "findings.csv", self.survey.findings)
         self.training_cases = len(self.survey.of_split("train"))
         if not self.training_cases:
-            first = "".join(f" {finding}" for finding in self.survey.findings[:1])
+            first = "".join(f" {issue}" for issue in self.survey.findings[:1])
             raise DataError(
                 f"{place.dataset(place.name).path}: has no case to train on. Run 'fedscan check' on it.{first}"
             )
         self.checkpoints = Checkpoints(place.state)  # One for each leg.
         refuse_changes(place.state / "run.json", study, self.survey, has_trained=bool(self.checkpoints.rounds()))
         write_manifest(place.results / "manifest.csv", self.survey.cases)
-        self.learner = Learner(self.task, [self.survey], place.name, is_stopped)
+        self.learner = LocalTrainer(self.task, [self.survey], place.name, is_stopped)
         self.account = Account(place, self.training_cases) if study.privacy else None
         self._leg_in_memory: int | None = None
         if not place.job.preflight:
             self.restore(0, {})
 
     @cached_property
-    def test_shelf(self) -> Shelf:
-        return self.task.shelve(Shelf.of([self.survey], "test", self.place.secret))
+    def test_shelf(self) -> CaseDataset:
+        return self.task.shelve(CaseDataset.of([self.survey], "test", self.place.secret))
 
-    def survey_of(self, site: str) -> Survey:
-        return survey_dataset(self.place.dataset(site), self.study, self.task)
+    def survey_of(self, site: str) -> DatasetIndex:
+        return index_dataset(self.place.dataset(site), self.study, self.task)
 
     def starting_weights(self) -> Weights:
         return load_weights(self.place.app / start_file(self.place.stage))
@@ -115,11 +115,11 @@ class Bench:
         """Scores the network on the test cases, and remembers its answers under that name."""
         return self.remember(model, self.task.score(self.test_shelf, final=True)).estimates(self.min_cases)
 
-    def remember(self, model: str, evidence: Evidence) -> Evidence:
+    def remember(self, model: str, evidence: CasePredictions) -> CasePredictions:
         save_weights(self.stored("answers", model), evidence.values)
         return evidence
 
-    def recall(self, model: str, shelf: Shelf | None = None) -> Evidence:
+    def recall(self, model: str, shelf: CaseDataset | None = None) -> CasePredictions:
         answers = load_weights(self.stored("answers", model))
         return self.task.evidence(answers, self.test_shelf if shelf is None else shelf)
 

@@ -4,14 +4,14 @@ from collections import Counter
 
 import numpy as np
 
-from fedscan.artifacts.results import Census
+from fedscan.artifacts.results import DatasetSummary
 from fedscan.config.study import Study
 from fedscan.data.case import LESION_LABELS, NORMAL
-from fedscan.data.survey import Survey
+from fedscan.data.index import DatasetIndex
 
 
-def take_census(survey: Survey, study: Study, min_cases: int) -> Census:
-    census = Census(cases=survey.split_sizes, left_out=survey.left_out)
+def take_census(survey: DatasetIndex, study: Study, min_cases: int) -> DatasetSummary:
+    census = DatasetSummary(cases=survey.split_sizes, left_out=survey.left_out)
     if len(survey.usable) < min_cases:
         return census
     training = [item.case for item in survey.of_split("train")]

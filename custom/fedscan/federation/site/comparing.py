@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from fedscan.algorithms.classical import CLASSICAL, fit_and_predict
-from fedscan.algorithms.fixed_point import Weights
-from fedscan.artifacts.model import ENSEMBLE_MODEL, OWN_MODEL, as_ensemble, load_model, load_weights, save_weights
+from fedscan.artifacts.model import ENSEMBLE_MODEL, OWN_MODEL, as_ensemble, load_model
 from fedscan.artifacts.results import ALONE, ENSEMBLE, GENERATED, OWN, POOLED, alone
+from fedscan.artifacts.weights import Weights, load_weights, save_weights
 from fedscan.config.stages import TRIAL_MODELS
 from fedscan.federation.messages import Order, Reply
 from fedscan.federation.protocol import MEMBER
 from fedscan.federation.site.bench import Answer, Bench
 from fedscan.metrics.estimates import Scores
-from fedscan.metrics.tallies import CaseTallies
+from fedscan.metrics.summable import CaseCounts
 from fedscan.tasks import trained_task
-from fedscan.tasks.base import Evidence
-from fedscan.tasks.learner import GENTLE_PACE, Learner
-from fedscan.tasks.shelf import Shelf
+from fedscan.tasks.base import CasePredictions
+from fedscan.tasks.classification.classical import CLASSICAL, fit_and_predict
+from fedscan.tasks.dataset import CaseDataset
+from fedscan.training.trainer import GENTLE_PACE, LocalTrainer
 
 _GENERATED_SHARE = 0.5  # Of the real training cases.
 
@@ -34,11 +34,11 @@ def train_alone(bench: Bench, order: Order, _: Weights) -> Answer:
         }
     elif simulation and order.chosen == name:
         surveys = [bench.survey_of(site) for site in order.sites]
-        pool = Learner(bench.task, surveys, POOLED, bench.is_stopped)
+        pool = LocalTrainer(bench.task, surveys, POOLED, bench.is_stopped)
         reply.models[POOLED] = _train_baseline(bench, POOLED, pool)
-        for kind, evidence in _classical(bench, pool.training, Shelf.of(surveys, "test")).items():
-            assert isinstance(evidence, CaseTallies)
-            reply.together[f"{POOLED}:{kind}"] = evidence.tallier.summary(evidence.counts(), 1)
+        for kind, evidence in _classical(bench, pool.training, CaseDataset.of(surveys, "test")).items():
+            assert isinstance(evidence, CaseCounts)
+            reply.together[f"{POOLED}:{kind}"] = evidence.metric.summary(evidence.counts(), 1)
     return Answer(reply)
 
 
@@ -70,7 +70,7 @@ def score_ensemble(bench: Bench, order: Order, _: Weights) -> Answer:
     return Answer(Reply(models={ENSEMBLE: bench.remember(ENSEMBLE, evidence).estimates(bench.min_cases)}))
 
 
-def _train_baseline(bench: Bench, model: str, learner: Learner) -> Scores:
+def _train_baseline(bench: Bench, model: str, learner: LocalTrainer) -> Scores:
     bench.become(bench.starting_weights())
     learner.train_alone()
     save_weights(bench.stored("models", model), bench.task.weights(trained_only=True))
@@ -81,7 +81,7 @@ def _gain(bench: Bench, model: str, *, over: str) -> Scores:
     return bench.recall(model).gain_over(bench.recall(over).values, bench.min_cases)
 
 
-def _classical(bench: Bench, training: Shelf, test: Shelf) -> dict[str, Evidence]:
+def _classical(bench: Bench, training: CaseDataset, test: CaseDataset) -> dict[str, CasePredictions]:
     if not (training.held and len(test)):
         return {}
     known = training.batch(range(len(training) + len(training.made_up)))
@@ -98,13 +98,13 @@ def _classical(bench: Bench, training: Shelf, test: Shelf) -> dict[str, Evidence
 def _train_with_generated(bench: Bench) -> Scores:
     """The generator is the one of the same fold, so it has seen none of the test cases."""
     from fedscan.tasks.classification import Classifier
-    from fedscan.tasks.generation import Painter
+    from fedscan.tasks.generation import GanModule
     from fedscan.tasks.segmentation import Segmenter
 
     place, task = bench.place, bench.task
     home = place.at(place.stage.fold).results
     painter = trained_task(*load_model(home))
-    assert isinstance(painter, Painter) and isinstance(task, Classifier | Segmenter)
+    assert isinstance(painter, GanModule) and isinstance(task, Classifier | Segmenter)
     count = int(np.ceil(_GENERATED_SHARE * bench.training_cases))
     images, labels = painter.draw(painter.study.sites.index(place.name), count, seed=bench.study.seed)
     is_segmenter = isinstance(task, Segmenter)
@@ -113,7 +113,7 @@ def _train_with_generated(bench: Bench) -> Scores:
         for image, label in zip(images, labels, strict=True)
         if label or is_segmenter
     ]
-    learner = Learner(task, [bench.survey], place.name, bench.is_stopped)
+    learner = LocalTrainer(task, [bench.survey], place.name, bench.is_stopped)
     learner.training = bench.learner.training.joined_by(samples)
     scores = _train_baseline(bench, GENERATED, learner)
     bench.save_model(home / TRIAL_MODELS[place.stage.trial])

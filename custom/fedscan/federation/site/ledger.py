@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fedscan.artifacts.record import Record
 from fedscan.config.study import Study
-from fedscan.data.survey import Survey
+from fedscan.data.index import DatasetIndex
 from fedscan.errors import RunError
 
 
@@ -14,7 +14,7 @@ class Ledger(Record):
     cases: list[tuple[str, str]]  # Each image's fingerprint, and all else that decides its part in training.
 
 
-def refuse_changes(path: Path, study: Study, survey: Survey, *, has_trained: bool) -> None:
+def refuse_changes(path: Path, study: Study, survey: DatasetIndex, *, has_trained: bool) -> None:
     cases = [(item.fingerprint, f"{item.mask_checksum} {item.case.label} {item.case.split}") for item in survey.usable]
     if has_trained and path.exists():
         earlier = Ledger.read(path)

@@ -1,6 +1,5 @@
 """A site's steps from the kept round to its report."""
 
-from fedscan.algorithms.fixed_point import Weights
 from fedscan.artifacts.gallery import GALLERY_FILE, Gallery
 from fedscan.artifacts.model import (
     CARD_FILE,
@@ -10,15 +9,14 @@ from fedscan.artifacts.model import (
     ModelCard,
     global_model_in,
     load_model,
-    load_weights,
-    save_weights,
 )
 from fedscan.artifacts.results import ALONE, GLOBAL, OWN, RESULTS_FILE, UNPRUNED, alone
+from fedscan.artifacts.weights import Weights, load_weights, save_weights
 from fedscan.federation.messages import Order, Reply
 from fedscan.federation.site.bench import Answer, Bench
-from fedscan.metrics.classification import ClassTallier
-from fedscan.metrics.tallies import CaseTallies, Counts, part_of
-from fedscan.tasks.shelf import Shelf
+from fedscan.metrics.classification import ClassificationMetric
+from fedscan.metrics.summable import CaseCounts, Counts, part_of
+from fedscan.tasks.dataset import CaseDataset
 
 _VALIDATION = "validation"  # The own model's answers there, for choosing its threshold.
 
@@ -49,10 +47,10 @@ def test(bench: Bench, order: Order, average: Weights) -> Answer:
     task.meet(bench.place.name, bench.learner.training)
     bench.save_model(folder / OWN_MODEL)
     models[OWN] = bench.test(OWN)
-    if isinstance(task.tallier, ClassTallier):
+    if isinstance(task.metric, ClassificationMetric):
         bench.remember(_VALIDATION, bench.learner.validate(final=True)[0])
     if not bench.place.stage.fold:
-        findings = [str(finding) for finding in bench.survey.findings if not bench.place.stage.trial]
+        findings = [str(issue) for issue in bench.survey.findings if not bench.place.stage.trial]
         pictures = task.illustrate(bench.test_shelf, bench.recall(OWN).values)
         Gallery(site=bench.place.name, findings=findings, pictures=pictures).write(folder / GALLERY_FILE)
     return Answer(Reply(models=models))
@@ -61,16 +59,16 @@ def test(bench: Bench, order: Order, average: Weights) -> Answer:
 def tally(bench: Bench, order: Order, _: Weights) -> Answer:
     """Counts of each model's answers, for the encrypted sum. Too few cases count as none."""
 
-    def counts(model: str, shelf: Shelf, *, draws: bool) -> Counts:
+    def counts(model: str, shelf: CaseDataset, *, draws: bool) -> Counts:
         evidence = bench.recall(alone(bench.place.name) if model == ALONE else model, shelf)
-        assert isinstance(evidence, CaseTallies)
+        assert isinstance(evidence, CaseCounts)
         is_enough = len(shelf) >= bench.min_cases
         return {f"{model}/{name}": counted * is_enough for name, counted in evidence.counts(draws=draws).items()}
 
     tallies: Counts = {}
     for model in order.models:
         tallies |= counts(model, bench.test_shelf, draws=":" not in model)  # Not for each site's at every other.
-    if isinstance(bench.task.tallier, ClassTallier):
+    if isinstance(bench.task.metric, ClassificationMetric):
         tallies |= counts(_VALIDATION, bench.learner.validation[0], draws=False)
     return Answer(Reply(), tallies)
 
@@ -79,16 +77,16 @@ def summarise(bench: Bench, order: Order, average: Weights) -> Answer:
     """Turns the summed counts into finished scores, and gives the site's model its threshold."""
     task, reply = bench.task, Reply()
     summed = {name: (mean * order.contributors).round(6) for name, mean in average.items()}
-    plain = task.tallier
-    if isinstance(plain, ClassTallier):
+    plain = task.metric
+    if isinstance(plain, ClassificationMetric):
         task.threshold = plain.choose_threshold(part_of(summed, f"{_VALIDATION}/exact/"))
         card_file = bench.place.results / OWN_MODEL / CARD_FILE
         ModelCard.read(card_file).model_copy(update={"threshold": task.threshold}).write(card_file)
         reply.models[OWN] = bench.recall(OWN).estimates(bench.min_cases)
     for model in order.models if order.chosen == bench.place.name else ():
-        tallier = task.tallier if model == OWN else plain
-        assert tallier
-        reply.together[model] = tallier.summary(part_of(summed, f"{model}/"), bench.min_cases)
+        metric = task.metric if model == OWN else plain
+        assert metric
+        reply.together[model] = metric.summary(part_of(summed, f"{model}/"), bench.min_cases)
     task.threshold = None
     return Answer(reply)
 

@@ -1,7 +1,7 @@
 """A site's steps from joining to the last round."""
 
-from fedscan.algorithms.fixed_point import Weights
 from fedscan.artifacts.model import UNPRUNED_MODEL
+from fedscan.artifacts.weights import Weights
 from fedscan.federation.messages import Order, Reply
 from fedscan.federation.site.bench import Answer, Bench
 from fedscan.federation.site.census import take_census

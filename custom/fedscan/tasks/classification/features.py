@@ -6,12 +6,12 @@ from dataclasses import replace
 from torch import Tensor
 
 from fedscan.data.cache import Key
-from fedscan.tasks.shelf import Shelf
+from fedscan.tasks.dataset import CaseDataset
 
 _BATCH = 8
 
 
-def with_features(shelf: Shelf, features_of: Callable[[Tensor], Tensor], backbone: str) -> Shelf:
+def with_features(shelf: CaseDataset, features_of: Callable[[Tensor], Tensor], backbone: str) -> CaseDataset:
     """`backbone` names its weights, so that features from other weights are never used."""
     keys = [item.sample.part(backbone) for _, item in shelf.items if isinstance(item.sample, Key)]
     held = [survey.cache.get(key) for (survey, _), key in zip(shelf.items, keys, strict=True)]

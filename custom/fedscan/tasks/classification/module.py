@@ -10,21 +10,21 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedscan.algorithms.balancing import class_weights, smote
 from fedscan.artifacts.gallery import Picture
+from fedscan.data.balancing import class_weights, smote
 from fedscan.data.case import NORMAL, Case, UnusableFile
 from fedscan.data.drawing import png, with_heat
 from fedscan.data.examine import Sample
 from fedscan.data.images import read_case, read_image
 from fedscan.data.patches import patch_around, patch_of_tissue
 from fedscan.data.regions import Mask, Pixels, lesion_boxes
-from fedscan.metrics.classification import ClassTallier
+from fedscan.metrics.classification import ClassificationMetric
 from fedscan.metrics.estimates import Values
 from fedscan.models._timm_classifier import Pooled
-from fedscan.tasks.augmentation import augment, standardise
 from fedscan.tasks.base import Rows, Task, to_array
 from fedscan.tasks.classification.features import with_features
-from fedscan.tasks.shelf import Batch, Shelf, shrunk, shrunk_batch, shrunk_mask, unpacked
+from fedscan.tasks.dataset import Batch, CaseDataset, shrunk, shrunk_batch, shrunk_mask, unpacked
+from fedscan.transforms.augmentation import augment, standardise
 
 _SMOOTHING = 0.03
 _MASK_WEIGHT = 1.0
@@ -32,7 +32,7 @@ _LARGEST_READY_CUT = 3  # In patch sizes.
 
 
 class Classifier(Task):
-    tallier_kind = ClassTallier
+    tallier_kind = ClassificationMetric
     _class_weights: Tensor | None = None
 
     @property
@@ -65,10 +65,10 @@ class Classifier(Task):
             sample |= {"mask": shrunk_mask(mask, self.study.image_size), "has_mask": np.array(has_mask)}
         return sample
 
-    def shelve(self, shelf: Shelf) -> Shelf:
+    def shelve(self, shelf: CaseDataset) -> CaseDataset:
         return with_features(shelf, self.features, self.backbone_checksum()) if self.has_fixed_features else shelf
 
-    def balanced(self, shelf: Shelf) -> Shelf:
+    def balanced(self, shelf: CaseDataset) -> CaseDataset:
         if self.study.balance != "smote":
             return shelf
         everything = shelf.batch(range(len(shelf)))
@@ -77,7 +77,7 @@ class Classifier(Task):
             [{"features": row, "label": np.array(label)} for row, label in zip(*made_up, strict=True)]
         )
 
-    def meet(self, site: str, training: Shelf) -> None:
+    def meet(self, site: str, training: CaseDataset) -> None:
         if self.study.balance == "weights":
             labels = np.array([self.study.labels.index(case.label) for case in training.cases])
             self._class_weights = torch.from_numpy(class_weights(labels, len(self.study.labels))).to(self.device)
@@ -106,7 +106,7 @@ class Classifier(Task):
         rows = zip(batch["label"].tolist(), probabilities.cpu().numpy(), strict=True)
         return [{"truth": truth, "probabilities": row} for truth, row in rows]
 
-    def illustrate(self, shelf: Shelf, values: Values) -> list[Picture]:
+    def illustrate(self, shelf: CaseDataset, values: Values) -> list[Picture]:
         """The surest right answer for each of a few classes, and the surest mistakes."""
         if not len(shelf):
             return []

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedscan.metrics.detection import MOST_BOXES, Boxes, overlap
-from fedscan.metrics.tallies import Array
+from fedscan.metrics.summable import Array
 
 _LOWEST_SCORE = 0.01
 _MOST_CANDIDATES = 100  # In one view.

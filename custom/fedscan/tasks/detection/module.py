@@ -7,24 +7,24 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedscan.algorithms.fixed_point import Weights
 from fedscan.artifacts.gallery import Picture
 from fedscan.artifacts.model import members_of
+from fedscan.artifacts.weights import Weights
 from fedscan.data.case import NORMAL, Case, UnusableFile
 from fedscan.data.drawing import png, with_boxes
 from fedscan.data.examine import Sample
 from fedscan.data.images import read_image
 from fedscan.data.regions import Box, Mask, Pixels, draw_regions, lesion_boxes
-from fedscan.metrics.detection import Boxes, BoxTallier, score_boxes
+from fedscan.metrics.detection import Boxes, DetectionMetric, score_boxes
 from fedscan.metrics.estimates import Values
-from fedscan.metrics.tallies import Array
+from fedscan.metrics.summable import Array
 from fedscan.models._backbone import fold_norms
 from fedscan.models._repvgg import fuse_units
-from fedscan.tasks.augmentation import augment, standardise
 from fedscan.tasks.base import Rows, Task
+from fedscan.tasks.dataset import Batch, CaseDataset, shrunk, shrunk_batch, unpacked
 from fedscan.tasks.detection.losses import detection_loss
 from fedscan.tasks.detection.merging import merge_boxes
-from fedscan.tasks.shelf import Batch, Shelf, shrunk, shrunk_batch, unpacked
+from fedscan.transforms.augmentation import augment, standardise
 
 _STRIDES = (8, 16, 32)
 _SPECK = 0.01  # A piece of a mask this small beside its largest is a slip of the pen.
@@ -32,7 +32,7 @@ _WORTH_DRAWING = 0.3
 
 
 class Detector(Task):
-    tallier_kind = BoxTallier
+    tallier_kind = DetectionMetric
     background = NORMAL
     ensemble: Sequence[nn.Module] = ()  # If there are any, these answer in the network's place.
 
@@ -86,7 +86,7 @@ class Detector(Task):
             for found, boxes, label in answers
         ]
 
-    def illustrate(self, shelf: Shelf, values: Values) -> list[Picture]:
+    def illustrate(self, shelf: CaseDataset, values: Values) -> list[Picture]:
         if not len(shelf):
             return []
         has_lesion, is_found = values["lesions"].sum(axis=1) > 0, values["hits"][:, 0, 0] > 0
@@ -147,7 +147,7 @@ class Detector(Task):
             raise UnusableFile(case.image, "a lesion has none of the study's labels", "Label it, or use label_map.")
         return classes.index(label) if label else 0
 
-    def _picture(self, caption: str, shelf: Shelf, index: int) -> Picture:
+    def _picture(self, caption: str, shelf: CaseDataset, index: int) -> Picture:
         case = shelf.cases[index]
         image = read_image(case, colour=self.study.colour)
         truth = _true_boxes(shelf.batch([index])["boxes"][0].numpy()).corners * (image.shape[1::-1] * 2)

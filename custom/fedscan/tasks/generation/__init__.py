@@ -1,5 +1,5 @@
 """Drawing images like each site's, with one shared generator."""
 
-from fedscan.tasks.generation.module import Painter
+from fedscan.tasks.generation.module import GanModule
 
-TASK = Painter
+TASK = GanModule

@@ -8,9 +8,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from fedscan.algorithms.balancing import Indices, class_weights
-from fedscan.algorithms.fixed_point import Weights
 from fedscan.artifacts.gallery import Picture
+from fedscan.artifacts.weights import Weights
+from fedscan.data.balancing import Indices, class_weights
 from fedscan.data.case import Case
 from fedscan.data.drawing import grid, overlay, png
 from fedscan.data.duplicates import thumbnail
@@ -20,16 +20,16 @@ from fedscan.data.regions import Mask, Pixels, resized
 from fedscan.metrics.estimates import CaseScores, Values
 from fedscan.metrics.generation import copying, frechet_distance
 from fedscan.models.shared_generator import NOISE, SharedGenerator
-from fedscan.tasks.base import Evidence, Rows, Task, require_mask, to_array
-from fedscan.tasks.generation.contest import Contest
+from fedscan.tasks.base import CasePredictions, Rows, Task, require_mask, to_array
+from fedscan.tasks.dataset import Batch, CaseDataset, packed, shrunk_mask, unpacked
+from fedscan.tasks.generation.losses import AdversarialLoss
 from fedscan.tasks.hardware import mixed_precision
-from fedscan.tasks.shelf import Batch, Shelf, packed, shrunk_mask, unpacked
 
 _PRESENT = "present"  # In an update: which site it is from. In an average: each site's share of it.
 _MEASURED, _FOR_ICA, _AT_ONCE = 500, 128, 100
 
 
-class Painter(Task):
+class GanModule(Task):
     betas = (0.0, 0.99)
     network: SharedGenerator
 
@@ -47,7 +47,7 @@ class Painter(Task):
             channels.append(shrunk_mask(mask, study.image_size))
         return {"image": np.concatenate(channels), "label": np.array(self._class_of(case.label))}
 
-    def meet(self, site: str, training: Shelf) -> None:
+    def meet(self, site: str, training: CaseDataset) -> None:
         self._site, self._training = self.study.sites.index(site), training
         classes, count = np.array([self._class_of(case.label) for case in training.cases]), len(self.study.labels) + 1
         self._part(self._site).class_shares.copy_(
@@ -61,18 +61,18 @@ class Painter(Task):
         return np.concatenate([random.permutation(order) for _ in range(wanted // len(order) + 1)])[:wanted]
 
     def on_train_start(self) -> None:
-        self._contest = Contest(self.network, self.study, self._site, self._class_weights)
+        self._losses = AdversarialLoss(self.network, self.study, self._site, self._class_weights)
         if self.study.generation.ica:
             batch = self._training.batch(torch.randint(len(self._training), (_FOR_ICA,)).tolist())
-            self._contest.select_features(_centred(batch["image"].to(self.device)), batch["label"].to(self.device))
+            self._losses.select_features(_centred(batch["image"].to(self.device)), batch["label"].to(self.device))
 
     def loss(self, batch: Batch) -> Tensor:
         """The generator's. On the way, the discriminators and the attention get their gradients."""
         with mixed_precision(self.study, self.device):
-            fooling, judging = self._contest.losses(_centred(batch["image"]), batch["label"])
+            generator_loss, discriminator_loss = self._losses.losses(_centred(batch["image"]), batch["label"])
         judges = [p for name, p in self.network.named_parameters() if "discriminator" in name or "attention" in name]
-        judging.backward(inputs=judges, retain_graph=True)
-        return fooling
+        discriminator_loss.backward(inputs=judges, retain_graph=True)
+        return generator_loss
 
     def backward_pass(self, batch: Batch) -> Tensor:
         loss = self.loss(batch)
@@ -123,7 +123,7 @@ class Painter(Task):
         return [{} for _ in batch["label"]]
 
     @torch.no_grad()
-    def score(self, shelf: Shelf, *, final: bool = False) -> Evidence:
+    def score(self, shelf: CaseDataset, *, final: bool = False) -> CasePredictions:
         """Against the test cases, or the training cases at a site that has none."""
         if not final:
             return super().score(shelf)
@@ -135,7 +135,7 @@ class Painter(Task):
         figures["variance"] = float(drawn.var(axis=0).mean() / max(1e-12, real.var(axis=0).mean()))
         return CaseScores({name: np.full(len(real), value) for name, value in figures.items()}, [""] * len(real))
 
-    def illustrate(self, shelf: Shelf, values: Values) -> list[Picture]:
+    def illustrate(self, shelf: CaseDataset, values: Values) -> list[Picture]:
         real = unpacked((shelf or self._training).batch(_evenly(len(shelf or self._training), 24))["image"]).numpy()
         sets = {"Real": real, "Generated": self.draw(self._site, 24, seed=0)[0]}
         return [
@@ -143,7 +143,7 @@ class Painter(Task):
             for caption, images in sets.items()
         ]
 
-    def _reference(self, test: Shelf) -> Pixels:
+    def _reference(self, test: CaseDataset) -> Pixels:
         shelf = test or self._training
         return unpacked(shelf.batch(_evenly(len(shelf), min(len(shelf), 2 * _MEASURED)))["image"])[:, :1].numpy()
 

@@ -8,9 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fedscan.algorithms.fixed_point import Weights
-from fedscan.algorithms.gmm import gmm_threshold
 from fedscan.artifacts.gallery import Picture
+from fedscan.artifacts.weights import Weights
 from fedscan.data.case import Case, UnusableFile
 from fedscan.data.drawing import overlay, png
 from fedscan.data.examine import Sample
@@ -19,15 +18,16 @@ from fedscan.data.regions import Mask, Pixels, lesion_boxes, resized
 from fedscan.metrics.estimates import Values, columns_of
 from fedscan.metrics.segmentation import pixel_auc, score_outline
 from fedscan.models._backbone import fold_norms
-from fedscan.tasks.augmentation import augment, standardise
-from fedscan.tasks.base import Evidence, Rows, Task, in_batches, require_mask
-from fedscan.tasks.shelf import Batch, Shelf, shrunk, shrunk_batch, shrunk_mask, unpacked
+from fedscan.tasks.base import CasePredictions, Rows, Task, in_batches, require_mask
+from fedscan.tasks.dataset import Batch, CaseDataset, shrunk, shrunk_batch, shrunk_mask, unpacked
+from fedscan.tasks.segmentation.gmm import gmm_threshold
+from fedscan.transforms.augmentation import augment, standardise
 
 _PRESENCE_WEIGHT = 0.5
 
 
 @dataclass(frozen=True, slots=True)
-class Outline:
+class SegmentationOutput:
     """The answer for one image, at its own size."""
 
     probability: Pixels
@@ -94,7 +94,7 @@ class Segmenter(Task):
         truths = (mask > mask.max() / 2 for mask in masks[:, 0].numpy())
         return [score_outline(outline.mask(), truth) for outline, truth in zip(outlines, truths, strict=True)]
 
-    def score(self, shelf: Shelf, *, final: bool = False) -> Evidence:
+    def score(self, shelf: CaseDataset, *, final: bool = False) -> CasePredictions:
         """Final scores are at each image's own size."""
         if not final:
             return super().score(shelf)
@@ -106,7 +106,7 @@ class Segmenter(Task):
             rows.append(row)
         return self.evidence(columns_of(rows), shelf)
 
-    def illustrate(self, shelf: Shelf, values: Values) -> list[Picture]:
+    def illustrate(self, shelf: CaseDataset, values: Values) -> list[Picture]:
         cases, chosen = shelf.cases, []
         dice = values.get("dice", np.empty(0))
         if ranked := [index for index in np.argsort(-dice).tolist() if not np.isnan(dice[index])]:
@@ -124,25 +124,27 @@ class Segmenter(Task):
         super().deploy(weights)
         fold_norms(self.network)
 
-    def outline(self, images: Sequence[Pixels]) -> list[Outline]:
+    def outline(self, images: Sequence[Pixels]) -> list[SegmentationOutput]:
         """A model of regions takes images already cut."""
         batch = unpacked(shrunk_batch(images, self.study.image_size))
         small = self._outlines(batch, flips=True)
         # A blank image, such as a volume's last slice, is like nothing that the network has seen.
         return [
-            Outline(resized(outline.probability, image.shape), outline.has_lesion and bool(seen.any()))
+            SegmentationOutput(resized(outline.probability, image.shape), outline.has_lesion and bool(seen.any()))
             for outline, image, seen in zip(small, images, batch, strict=True)
         ]
 
-    def _outline_cases(self, cases: Sequence[Case]) -> Iterator[tuple[Pixels, Mask, Outline]]:
+    def _outline_cases(self, cases: Sequence[Case]) -> Iterator[tuple[Pixels, Mask, SegmentationOutput]]:
         for batch in in_batches((self._scored_part(*read_case(case)) for case in cases), lambda part: part[0].size):
             images, truths = zip(*batch, strict=True)
             yield from zip(images, truths, self.outline(images), strict=True)
 
     @torch.no_grad()
-    def _outlines(self, images: Tensor, *, flips: bool) -> list[Outline]:
-        probability, sureness = self.eval()(images, flips)
-        return list(map(Outline, probability[:, 0].cpu().numpy(), (sureness >= self.lesion_threshold).tolist()))
+    def _outlines(self, images: Tensor, *, flips: bool) -> list[SegmentationOutput]:
+        probability, confidence = self.eval()(images, flips)
+        return list(
+            map(SegmentationOutput, probability[:, 0].cpu().numpy(), (confidence >= self.lesion_threshold).tolist())
+        )
 
     def _scored_part(self, image: Pixels, mask: Mask) -> tuple[Pixels, Mask]:
         if self.study.segmentation.roi_margin is None:

@@ -17,7 +17,7 @@ import zstandard
 from numpy.typing import NDArray
 from tenseal import sealapi
 
-from fedscan.algorithms.fixed_point import DIGIT_BITS
+from fedscan.aggregation.codec import DIGIT_BITS
 from fedscan.config.study import MAX_SITES
 from fedscan.errors import RunError
 

@@ -7,28 +7,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 from opacus.optimizers import DPOptimizer
-from opacus.validators import ModuleValidator
-from timm.layers import freeze_batch_norm_2d
-from torch import Tensor, nn
+from torch import Tensor
 
-from fedscan.algorithms.balancing import Indices
-from fedscan.algorithms.budget import steps_in_epoch
-from fedscan.config.study import Study
+from fedscan.data.balancing import Indices
 from fedscan.errors import RunError
-from fedscan.tasks.shelf import Batch
+from fedscan.tasks.dataset import Batch
+from fedscan.training.privacy_budget import steps_in_epoch
 
 if TYPE_CHECKING:
     from fedscan.tasks.base import Task
-
-
-def without_batch_norm(network: nn.Module, study: Study) -> nn.Module:
-    """BatchNorm mixes a batch's images. A pretrained layer keeps its statistics, fixed. The rest become GroupNorm."""
-    encoder = getattr(network, "encoder", nn.Identity())
-    is_pretrained = study.model.pretrained and any(hasattr(layer, "feature_info") for layer in encoder.modules())
-    if is_pretrained or study.model.frozen:
-        freeze_batch_norm_2d(encoder)
-    converted: nn.Module = freeze_batch_norm_2d(ModuleValidator.fix(network))  # Opacus does not know timm's kinds.
-    return converted
 
 
 def train_privately(task: "Task", cases: int, epochs: int, noise_multiplier: float) -> list[Indices]:

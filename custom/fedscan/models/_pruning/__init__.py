@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping
 
 from torch import Tensor, nn
 
-from fedscan.algorithms.pruning.blocks import drop_absent_blocks, drop_blocks
-from fedscan.algorithms.pruning.channels import drop_channels
 from fedscan.config.sections import Pruning
+from fedscan.models._pruning.blocks import drop_absent_blocks, drop_blocks
+from fedscan.models._pruning.channels import drop_channels
 
 
 def prune(

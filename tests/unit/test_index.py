@@ -19,7 +19,7 @@ from fedscan.data import duplicates, examine
 from fedscan.data.naming import output_stems
 from fedscan.errors import DataError, FedscanError
 from fedscan.federation.site.census import take_census
-from fedscan.layouts import survey_dataset
+from fedscan.layouts import index_dataset
 from tests.end_to_end.tools import run
 from tests.made_up import by_stem, causes, texture, write
 
@@ -62,7 +62,7 @@ def test_copies_share_a_group_and_conflicting_labels_are_named(data):
     write(data / "malignant" / "copy.bmp", texture(0))
     result = api.check(data)
     assert by_stem(result)["copy"].group == by_stem(result)["0"].group
-    assert [finding.cause for finding in result.findings] == ["is an exact copy of an image with a conflicting label"]
+    assert [issue.cause for issue in result.findings] == ["is an exact copy of an image with a conflicting label"]
 
 
 def test_sketches_of_a_large_set_find_the_same_pairs(monkeypatch):
@@ -130,7 +130,7 @@ def test_a_decoder_that_crashes_costs_one_file():
 def test_a_census_names_no_rare_or_unknown_label(data):
     for number in range(8):
         write(data / ("normal" if number < 2 else "patient 4711") / f"x{number}.png")
-    survey = survey_dataset(Dataset(path=data), study := Study(dataset="d"))
+    survey = index_dataset(Dataset(path=data), study := Study(dataset="d"))
     census = take_census(survey, study, min_cases=5)
     assert (census.labels, census.widths) == ({"benign": 15, "malignant": 15, "other": 8}, [56] * 3)
     assert census.intensities == pytest.approx([1 / 16] * 16, abs=0.01)

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedscan.algorithms.fixed_point import DIGIT_BITS, Terms, decode, encode, peaks, weight_unit
+from fedscan.aggregation.codec import DIGIT_BITS, EncodingParams, decode, encode, peaks, weight_unit
 from fedscan.errors import RunError
 
 
@@ -20,7 +20,7 @@ def model(random, size=1.0):
 
 def updates_of(models, cases, reference):
     sites = [f"site-{index}" for index in range(len(models))]
-    terms = Terms(sites=sites, weight_unit=weight_unit(cases), last_peaks=peaks(reference))
+    terms = EncodingParams(sites=sites, weight_unit=weight_unit(cases), last_peaks=peaks(reference))
     return [encode(m, terms, site=site, weight=n) for m, site, n in zip(models, sites, cases, strict=True)]
 
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 from fedscan.config.sections import SplitShares
 from fedscan.data.assign import summarise_group
 from fedscan.data.case import SPLITS, Case
+from fedscan.data.index import DatasetIndex
 from fedscan.data.split import deal_groups, split_groups
-from fedscan.data.survey import Survey
 from fedscan.errors import DataError
 
 
-def deal(survey: Survey, *, sites: int, skew: float, shares: SplitShares, keep_splits: bool) -> list[list[Case]]:
+def deal(survey: DatasetIndex, *, sites: int, skew: float, shares: SplitShares, keep_splits: bool) -> list[list[Case]]:
     """Each site's cases. Unless the data came with splits, each site gets its own, so that none lacks one."""
     by_group = defaultdict(list)
     for item in survey.usable:

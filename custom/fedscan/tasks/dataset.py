@@ -13,9 +13,9 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from fedscan.data.case import Case
-from fedscan.data.examine import Examined, Sample
+from fedscan.data.examine import IndexedCase, Sample
+from fedscan.data.index import DatasetIndex
 from fedscan.data.regions import Mask, Pixels, resized
-from fedscan.data.survey import Survey
 
 Batch = dict[str, Tensor]
 _LEVELS = 2**16 - 1  # Images are kept as 16-bit integers.
@@ -23,16 +23,16 @@ _SCORING_BATCH = 16
 
 
 @dataclass(frozen=True)
-class Shelf:
+class CaseDataset:
     """Samples stay on disk, so that memory does not grow with the data."""
 
-    items: Sequence[tuple[Survey, Examined]]
+    items: Sequence[tuple[DatasetIndex, IndexedCase]]
     held: Sequence[Sample] = ()  # Small stand-ins for the items' samples, such as features.
     made_up: Sequence[Sample] = ()  # Numbered after the real ones. Only training ever has any.
     secret: bytes = b""  # A deployed site's own, since its images may be public.
 
     @classmethod
-    def of(cls, surveys: Sequence[Survey], split: str | None, secret: bytes = b"") -> "Shelf":
+    def of(cls, surveys: Sequence[DatasetIndex], split: str | None, secret: bytes = b"") -> "CaseDataset":
         items = [(survey, item) for survey in surveys for item in survey.usable if split in (None, item.case.split)]
         return cls(items, secret=secret)
 
@@ -53,7 +53,7 @@ class Shelf:
     def __len__(self) -> int:
         return len(self.items)
 
-    def joined_by(self, made_up: Sequence[Sample]) -> "Shelf":
+    def joined_by(self, made_up: Sequence[Sample]) -> "CaseDataset":
         return replace(self, made_up=made_up)
 
     def batch(self, indices: Sequence[int]) -> Batch:

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding
 from pydantic import BaseModel, ConfigDict
 
-from fedscan.crypto.identity import Identity
+from fedscan.aggregation.identity import Identity
 from fedscan.errors import RunError
 
 _OAEP = padding.OAEP(padding.MGF1(hashes.SHA256()), hashes.SHA256(), b"fedscan run key")

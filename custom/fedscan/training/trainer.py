@@ -13,13 +13,13 @@ import torch
 from lightning.fabric.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import SingleDeviceStrategy
 
-from fedscan.algorithms.balancing import Indices, draw_epoch
-from fedscan.algorithms.fixed_point import Weights
-from fedscan.data.survey import Survey
+from fedscan.artifacts.weights import Weights
+from fedscan.data.balancing import Indices, draw_epoch
+from fedscan.data.index import DatasetIndex
 from fedscan.errors import RunError
 from fedscan.metrics.catalogue import catalogue_of, improves
-from fedscan.tasks.base import Evidence, Task, to_array
-from fedscan.tasks.shelf import Batch, Shelf
+from fedscan.tasks.base import CasePredictions, Task, to_array
+from fedscan.tasks.dataset import Batch, CaseDataset
 
 logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
 warnings.filterwarnings("ignore", module=r"lightning\.pytorch")
@@ -27,20 +27,20 @@ warnings.filterwarnings("ignore", module=r"lightning\.pytorch")
 GENTLE_PACE = 0.2  # For going on from a trained model.
 
 
-class Learner:
-    def __init__(self, task: Task, surveys: Sequence[Survey], name: str, is_stopped: Callable[[], bool]) -> None:
+class LocalTrainer:
+    def __init__(self, task: Task, surveys: Sequence[DatasetIndex], name: str, is_stopped: Callable[[], bool]) -> None:
         self.task, self._study = task, task.study
         self._surveys, self._name, self._is_stopped = surveys, name, is_stopped
         self.noise_multiplier = 0.0  # Set by whoever keeps the privacy account.
 
     @cached_property
-    def training(self) -> Shelf:
-        return self.task.balanced(self.task.shelve(Shelf.of(self._surveys, "train")))
+    def training(self) -> CaseDataset:
+        return self.task.balanced(self.task.shelve(CaseDataset.of(self._surveys, "train")))
 
     @cached_property
-    def validation(self) -> list[Shelf]:
+    def validation(self) -> list[CaseDataset]:
         """One for each survey."""
-        return [self.task.shelve(Shelf.of([survey], "validation")) for survey in self._surveys]
+        return [self.task.shelve(CaseDataset.of([survey], "validation")) for survey in self._surveys]
 
     def train_leg(self, leg: int, *, proximal: bool = False) -> float:
         """Legs count from 1 through all the rounds. Pruning starts the optimiser and the schedule again."""
@@ -58,7 +58,7 @@ class Learner:
         seed = zlib.crc32(f"{self._study.seed}/{self._name}/{occasion}".encode())
         torch.manual_seed(seed)
         if self._study.privacy:
-            from fedscan.tasks.private_training import train_privately
+            from fedscan.training.privacy import train_privately
 
             plan = train_privately(task, len(self.training), epochs, self.noise_multiplier)
         else:
@@ -101,7 +101,7 @@ class Learner:
             best.consider()
         self.task.load_weights(best.weights)
 
-    def validate(self, *, final: bool = False) -> list[Evidence]:
+    def validate(self, *, final: bool = False) -> list[CasePredictions]:
         return [self.task.score(shelf, final=final) for shelf in self.validation]
 
     def optimizer_state(self) -> Weights:
@@ -141,7 +141,7 @@ class _StayOnDevice(SingleDeviceStrategy):
 
 
 class _Best:
-    def __init__(self, learner: Learner) -> None:
+    def __init__(self, learner: LocalTrainer) -> None:
         self._learner, self._catalogue = learner, catalogue_of(learner.task.study)
         self._merit: float | None = None
         self.weights: Weights = {}
@@ -153,7 +153,7 @@ class _Best:
 
 
 class _Batches:
-    def __init__(self, shelf: Shelf, plan: Sequence[Indices], is_stopped: Callable[[], bool]) -> None:
+    def __init__(self, shelf: CaseDataset, plan: Sequence[Indices], is_stopped: Callable[[], bool]) -> None:
         self._shelf, self._plan, self._is_stopped = shelf, plan, is_stopped
 
     def __len__(self) -> int:

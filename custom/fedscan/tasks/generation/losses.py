@@ -19,7 +19,7 @@ _ATTENTION_RANGE = 0.5  # Of its logits, so that no discriminator is ever ignore
 _SHIFT = 1 / 16
 
 
-class Contest:
+class AdversarialLoss:
     def __init__(self, network: SharedGenerator, study: Study, site: int, class_weights: Tensor) -> None:
         self._network, self._study, self._site, self._class_weights = network, study, site, class_weights
         self._parts: list[Any] = list(network.sites)
@@ -48,47 +48,55 @@ class Contest:
 
     def losses(self, real: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
         """The generator's and the discriminators'. Both come from one pass over each drawn image."""
-        duels = [self._duel(self._site, real, classes)]
+        site_losses = [self._site_losses(self._site, real, classes)]
         for index in torch.randperm(len(self._others))[:_OTHERS_IN_A_STEP].tolist():
             other = self._parts[self._others[index]]
             theirs = other.class_shares.multinomial(max(2, int(len(real) * _OTHERS_SHARE)), replacement=True)
-            duels.append(
-                self._duel(
+            site_losses.append(
+                self._site_losses(
                     self._others[index], self._received(_noise(theirs), other.embedding.detach(), theirs), theirs
                 )
             )
-        fooling, judging, features, gaps = (torch.stack(part) for part in zip(*duels, strict=True))
-        shares = fooling.new_tensor([1] + [_OTHERS_SHARE] * (len(duels) - 1))
-        judging = judging.sum()
+        generator_loss, discriminator_loss, features, gaps = (
+            torch.stack(part) for part in zip(*site_losses, strict=True)
+        )
+        shares = generator_loss.new_tensor([1] + [_OTHERS_SHARE] * (len(site_losses) - 1))
+        discriminator_loss = discriminator_loss.sum()
         if self._study.generation.attention:
-            attention = len(duels) * (
+            attention = len(site_losses) * (
                 _ATTENTION_RANGE * self._network.attention(features.detach()).float()[:, 0]
             ).softmax(0)
-            judging = judging - (attention * fooling.detach()).mean()  # It learns to favour who has most to teach.
+            # It learns to favour who has most to teach.
+            discriminator_loss = discriminator_loss - (attention * generator_loss.detach()).mean()
             shares = shares * attention.detach()
-        loss = (shares * fooling).sum()
+        loss = (shares * generator_loss).sum()
         if self._selected is not None:
             gap = (self._selected @ gaps[0]).float()
             loss = loss + _ICA_WEIGHT * functional.smooth_l1_loss(gap, torch.zeros_like(gap))
-        return loss, judging
+        return loss, discriminator_loss
 
-    def _duel(self, site: int, real: Tensor, classes: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def _site_losses(self, site: int, real: Tensor, classes: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         part, is_own = self._parts[site], site == self._site
         drawn = self._network.generator(_noise(classes), part.embedding if is_own else part.embedding.detach(), classes)
         (on_real, real_features), (on_drawn, features) = (
-            part.discriminator(_jostled(x), classes) for x in (real, drawn)
+            part.discriminator(diff_augment(x), classes) for x in (real, drawn)
         )
         weights = self._class_weights[classes] if is_own else 1
-        fooling = (weights * functional.softplus(-on_drawn)).mean()
-        judging = (weights * (functional.softplus(-on_real) + functional.softplus(on_drawn))).mean()
-        return fooling, judging, features.mean(dim=0), features.mean(dim=0) - real_features.detach().mean(dim=0)
+        generator_loss = (weights * functional.softplus(-on_drawn)).mean()
+        discriminator_loss = (weights * (functional.softplus(-on_real) + functional.softplus(on_drawn))).mean()
+        return (
+            generator_loss,
+            discriminator_loss,
+            features.mean(dim=0),
+            features.mean(dim=0) - real_features.detach().mean(dim=0),
+        )
 
 
 def _noise(classes: Tensor) -> Tensor:
     return torch.randn(len(classes), NOISE, device=classes.device)
 
 
-def _jostled(images: Tensor) -> Tensor:
+def diff_augment(images: Tensor) -> Tensor:
     """Real and drawn images are shifted and brightened alike, so that a discriminator cannot learn few by heart."""
     count, _, side, _ = images.shape
     margin = int(side * _SHIFT)

@@ -9,8 +9,8 @@ from fedscan.config.site import Dataset
 from fedscan.config.study import Study
 from fedscan.data.assign import assign_splits
 from fedscan.data.cache import Cache
-from fedscan.data.case import SPLITS, Case, Finding, Split
-from fedscan.data.examine import Examined, Preparer, Sample, examine, load_sample
+from fedscan.data.case import SPLITS, Case, DataIssue, Split
+from fedscan.data.examine import IndexedCase, Preparer, Sample, examine, load_sample
 from fedscan.data.groups import Links
 from fedscan.data.labels import Exclusions, relabelled
 from fedscan.data.split_memory import SplitMemory
@@ -19,9 +19,9 @@ Good = TypeVar("Good")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Survey:
-    usable: list[Examined]
-    findings: list[Finding]
+class DatasetIndex:
+    usable: list[IndexedCase]
+    findings: list[DataIssue]
     near_duplicates: int
     cache: Cache
 
@@ -32,29 +32,29 @@ class Survey:
     @property
     def left_out(self) -> Counter[str]:
         """By cause."""
-        return Counter(finding.cause for finding in self.findings if finding.left_out)
+        return Counter(issue.cause for issue in self.findings if issue.left_out)
 
     @property
     def split_sizes(self) -> dict[str, int]:
         return {split: len(self.of_split(split)) for split in SPLITS}
 
-    def of_split(self, split: Split) -> list[Examined]:
+    def of_split(self, split: Split) -> list[IndexedCase]:
         return [examined for examined in self.usable if examined.case.split == split]
 
-    def sample(self, item: Examined) -> Sample:
+    def sample(self, item: IndexedCase) -> Sample:
         """From the disk, so that memory does not grow with the data."""
         return load_sample(item, self.cache)
 
 
 def survey(
-    listing: Iterable[Case | Finding], dataset: Dataset, study: Study, preparer: Preparer | None = None
-) -> Survey:
-    findings: list[Finding] = []
+    listing: Iterable[Case | DataIssue], dataset: Dataset, study: Study, preparer: Preparer | None = None
+) -> DatasetIndex:
+    findings: list[DataIssue] = []
 
-    def sifted(results: Iterable[Good | Finding]) -> list[Good]:
+    def sifted(results: Iterable[Good | DataIssue]) -> list[Good]:
         results = list(results)
-        findings.extend(result for result in results if isinstance(result, Finding))
-        return [result for result in results if not isinstance(result, Finding)]
+        findings.extend(result for result in results if isinstance(result, DataIssue))
+        return [result for result in results if not isinstance(result, DataIssue)]
 
     cache, exclusions = Cache(dataset.path), Exclusions(dataset)
     cases = sifted(map(exclusions.apply, sifted(listing)))  # Before decoding, so that none of them is cached.
@@ -67,14 +67,14 @@ def survey(
     findings += [*leaks, *links.findings()]
     fix = "Export it with those attributes."
     findings += [
-        Finding(file=item.case.image, cause=item.caveat, fix=fix, left_out=False) for item in usable if item.caveat
+        DataIssue(file=item.case.image, cause=item.caveat, fix=fix, left_out=False) for item in usable if item.caveat
     ]
     # Cases that only this task cannot use go last, so that every study splits a dataset alike.
-    usable = sifted(item.sample if isinstance(item.sample, Finding) else item for item in usable)
-    return Survey(usable=usable, findings=findings, near_duplicates=links.count_near_duplicates(), cache=cache)
+    usable = sifted(item.sample if isinstance(item.sample, DataIssue) else item for item in usable)
+    return DatasetIndex(usable=usable, findings=findings, near_duplicates=links.count_near_duplicates(), cache=cache)
 
 
-def _in_slice_order(items: Sequence[Examined]) -> list[Examined]:
+def _in_slice_order(items: Sequence[IndexedCase]) -> list[IndexedCase]:
     first: dict[str, int] = {}
     places = [
         (first.setdefault(item.series, index) if item.series else index, item.position)

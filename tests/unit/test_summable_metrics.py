@@ -10,17 +10,17 @@ from scipy import linalg, special, stats
 from sklearn import metrics
 
 from fedscan.config.study import Study
-from fedscan.metrics.classification import ClassTallier
-from fedscan.metrics.detection import Boxes, BoxTallier, score_boxes
+from fedscan.metrics.classification import ClassificationMetric
+from fedscan.metrics.detection import Boxes, DetectionMetric, score_boxes
 from fedscan.metrics.estimates import columns_of
 from fedscan.metrics.folds import paired_p_value
 from fedscan.metrics.generation import copying, frechet_distance
-from fedscan.metrics.tallies import CaseTallies, part_of
+from fedscan.metrics.summable import CaseCounts, part_of
 from fedscan.tasks.detection.merging import merge_boxes
 
 LABELS = ("normal", "benign", "malignant")
-CLASSES = ClassTallier(Study(dataset="d", task="classification", labels=LABELS))
-BOXES = BoxTallier(Study(dataset="d", task="detection", labels=LABELS))
+CLASSES = ClassificationMetric(Study(dataset="d", task="classification", labels=LABELS))
+BOXES = DetectionMetric(Study(dataset="d", task="detection", labels=LABELS))
 
 
 def answers(random, cases, *, classes=(0, 1, 2), shift=0, skill=1.5):
@@ -29,15 +29,15 @@ def answers(random, cases, *, classes=(0, 1, 2), shift=0, skill=1.5):
     return {"truth": truth, "probabilities": special.softmax(logits, axis=1)}
 
 
-def tallied(values, tallier=CLASSES, groups=None, strata=None):
+def tallied(values, metric=CLASSES, groups=None, strata=None):
     count = len(next(iter(values.values())))
-    return CaseTallies(
-        values, list(map(str, range(count) if groups is None else groups)), strata or [""] * count, tallier, count
+    return CaseCounts(
+        values, list(map(str, range(count) if groups is None else groups)), strata or [""] * count, metric, count
     )
 
 
-def summed(sites, tallier=CLASSES, **options):
-    counts = [tallied(site, tallier).counts(**options) for site in sites]
+def summed(sites, metric=CLASSES, **options):
+    counts = [tallied(site, metric).counts(**options) for site in sites]
     return {name: sum(each[name] for each in counts) for name in counts[0]}
 
 
@@ -83,7 +83,7 @@ def test_the_threshold_comes_from_validation_and_the_summary_holds_the_test():
     threshold = CLASSES.choose_threshold(part_of(tallied(validation).counts(draws=False), "exact/"))
     false, true, cuts = metrics.roc_curve(validation["truth"] == 2, validation["probabilities"][:, 2])
     assert (true - false)[np.abs(cuts - threshold).argmin()] > (true - false).max() - 0.015
-    summary = ClassTallier(CLASSES.study, threshold).summary(summed([test]), 5)
+    summary = ClassificationMetric(CLASSES.study, threshold).summary(summed([test]), 5)
     is_flagged, is_malignant = test["probabilities"][:, 2] >= threshold, test["truth"] == 2
     assert summary.scores["sensitivity"].value == pytest.approx(is_flagged[is_malignant].mean())
     assert summary.scores["specificity"].value == pytest.approx(1 - is_flagged[~is_malignant].mean())
@@ -105,8 +105,8 @@ def test_intervals_cover_the_true_auc_when_patients_have_many_images():
 
 def test_each_stratum_is_scored_by_itself():
     values, strata = answers(np.random.default_rng(0), 80), ["40x", "100x"] * 40
-    tallier = ClassTallier(CLASSES.study.model_copy(update={"strata": ("40x", "100x", "200x")}))
-    scores = tallied(values, tallier, strata=strata).estimates()
+    metric = ClassificationMetric(CLASSES.study.model_copy(update={"strata": ("40x", "100x", "200x")}))
+    scores = tallied(values, metric, strata=strata).estimates()
     assert scores["accuracy@40x"].value == np.mean((values["probabilities"].argmax(axis=1) == values["truth"])[::2])
     assert "accuracy@200x" not in scores
 

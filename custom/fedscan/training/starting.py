@@ -4,8 +4,8 @@ from pathlib import Path
 
 import torch
 
-from fedscan.algorithms.fixed_point import Weights
 from fedscan.artifacts.model import load_model
+from fedscan.artifacts.weights import Weights
 from fedscan.config.study import Study
 from fedscan.errors import ModelError, StudyError
 from fedscan.tasks import build_task

@@ -26,7 +26,7 @@ Array = NDArray[Any]
 Counts = dict[str, Array]  # The first axis of each is the draw.
 
 
-class Figure(NamedTuple):
+class MetricSamples(NamedTuple):
     values: Array  # One a draw. NaN where it has no meaning.
     cases: Array
     is_share: bool = False
@@ -49,7 +49,7 @@ class Summary(BaseModel):
 
 
 @dataclass(frozen=True)
-class Tallier(ABC):
+class SummableMetric(ABC):
     study: Study
     threshold: float | None = None
 
@@ -58,7 +58,7 @@ class Tallier(ABC):
         """`weights` says how often each case is in each draw."""
 
     @abstractmethod
-    def figures(self, counts: Counts) -> dict[str, Figure]: ...
+    def figures(self, counts: Counts) -> dict[str, MetricSamples]: ...
 
     @abstractmethod
     def curves(self, counts: Counts, min_cases: int) -> dict[str, tuple[Array, Array]]:
@@ -94,7 +94,7 @@ class Tallier(ABC):
             ]
         return summary
 
-    def _figures(self, counts: Counts, less: Counts | None, part: str) -> dict[str, Figure]:
+    def _figures(self, counts: Counts, less: Counts | None, part: str) -> dict[str, MetricSamples]:
         if not (chosen := part_of(counts, part)):
             return {}
         with np.errstate(all="ignore"):
@@ -106,24 +106,24 @@ class Tallier(ABC):
 
 
 @dataclass(frozen=True, slots=True)
-class CaseTallies:
+class CaseCounts:
     """A model's answers on a site's cases. They stay there."""
 
     values: Values
     groups: Sequence[str]
     strata: Sequence[str]
-    tallier: Tallier
+    metric: SummableMetric
     seed: int  # Of the resamplings. Whoever knows it can solve a sum of them for each patient's score.
 
     def means(self, min_cases: int = 1) -> Scores:
-        return self.tallier.scores(self.counts(draws=False), min_cases)
+        return self.metric.scores(self.counts(draws=False), min_cases)
 
     def estimates(self, min_cases: int = 1) -> Scores:
-        return self.tallier.scores(self.counts(), min_cases)
+        return self.metric.scores(self.counts(), min_cases)
 
     def gain_over(self, other: Values, min_cases: int = 1) -> Scores:
-        theirs = CaseTallies(other, self.groups, self.strata, self.tallier, self.seed).counts()
-        return self.tallier.scores(self.counts(), min_cases, less=theirs)
+        theirs = CaseCounts(other, self.groups, self.strata, self.metric, self.seed).counts()
+        return self.metric.scores(self.counts(), min_cases, less=theirs)
 
     def counts(self, *, draws: bool = True) -> Counts:
         names, membership = np.unique(np.array(self.groups, str), return_inverse=True)
@@ -133,12 +133,12 @@ class CaseTallies:
             picked = random.multinomial(len(names), np.full(len(names) or 1, 1 / (len(names) or 1)), _DRAWS)
             weights["draws"] = np.vstack([np.ones(len(membership)), picked[:, membership]]), COARSE_BINS
         strata = np.array(self.strata, str)
-        subsets = {"": np.ones(len(strata))} | {f"@{name}": strata == name for name in self.tallier.study.strata}
+        subsets = {"": np.ones(len(strata))} | {f"@{name}": strata == name for name in self.metric.study.strata}
         return {"groups": np.array([len(names)], float)} | {
             f"{part}{stratum}/{name}": counted
             for part, (weight, bins) in weights.items()
             for stratum, is_in in subsets.items()
-            for name, counted in self.tallier.count(self.values, weight * is_in, bins).items()
+            for name, counted in self.metric.count(self.values, weight * is_in, bins).items()
         }
 
 
@@ -181,7 +181,7 @@ def _interval(value: Array, draws: Array, groups: int) -> tuple[Array, Array]:
     return value + np.minimum(low, 0), value + np.maximum(high, 0)
 
 
-def _estimate(exact: Figure, drawn: Figure | None, groups: int, is_difference: bool) -> Estimate:
+def _estimate(exact: MetricSamples, drawn: MetricSamples | None, groups: int, is_difference: bool) -> Estimate:
     value, cases = float(exact.values[0]), round(exact.cases[0])
     low, high = map(float, _interval(exact.values[0], drawn.values, groups)) if drawn and groups > 1 else (np.nan,) * 2
     if np.isnan(low):

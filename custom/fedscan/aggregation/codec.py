@@ -20,6 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
+from fedscan.artifacts.weights import Weights
 from fedscan.errors import RunError
 
 DIGIT_BITS = 23  # Sign included. The sum of every site's digits fits too.
@@ -31,11 +32,10 @@ _PRECISION_BUDGET = 128  # Every site rounding the same way then costs 128/2 ste
 _FINE_STEPS = 2.0**44
 _TALLIES = 2  # The weight and the seal, ahead of the site flags and the exponents.
 
-Weights = dict[str, NDArray[Any]]
 Digits = NDArray[np.int32]
 
 
-class Layout(BaseModel):
+class UpdateSchema(BaseModel):
     """All that is public about an update. Updates can be added only if theirs are equal."""
 
     model_config = ConfigDict(frozen=True)
@@ -47,7 +47,7 @@ class Layout(BaseModel):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Terms:
+class EncodingParams:
     """What all the sites must agree on for their updates to add up."""
 
     purpose: str = ""
@@ -73,9 +73,11 @@ def peaks(weights: Mapping[str, NDArray[Any]]) -> dict[str, float]:
     return {name: _peak(tensor) for name, tensor in weights.items()}
 
 
-def encode(weights: Weights, terms: Terms, *, site: str, weight: int) -> tuple[Layout, list[Digits]]:
+def encode(weights: Weights, terms: EncodingParams, *, site: str, weight: int) -> tuple[UpdateSchema, list[Digits]]:
     described = tuple((name, weights[name].shape, weights[name].dtype.name) for name in sorted(weights))
-    layout = Layout(purpose=terms.purpose, sites=tuple(terms.sites), weight_unit=terms.weight_unit, tensors=described)
+    layout = UpdateSchema(
+        purpose=terms.purpose, sites=tuple(terms.sites), weight_unit=terms.weight_unit, tensors=described
+    )
     base = _base(layout)
     exponents = [_exponent(weights[name], terms.last_peaks.get(name, 0)) for name, _, _ in described]
     fine, coarse = [], []
@@ -93,7 +95,7 @@ def encode(weights: Weights, terms: Terms, *, site: str, weight: int) -> tuple[L
     return layout, _write_vectors([(spread, 1.0, _peak(spread)), *coarse], base)
 
 
-def decode(layout: Layout, vectors: Sequence[Digits]) -> Average:
+def decode(layout: UpdateSchema, vectors: Sequence[Digits]) -> Average:
     """The average that a sum of encoded updates stands for. The vectors may have been padded with zeros."""
     base, sites = _base(layout), len(layout.sites)
     total = vectors[0] if len(vectors) == 1 else _number(vectors, base)
@@ -145,7 +147,7 @@ def _peak(tensor: NDArray[Any]) -> float:
     return max(float(tensor.max(initial=0)), -float(tensor.min(initial=0)))
 
 
-def _base(layout: Layout) -> int:
+def _base(layout: UpdateSchema) -> int:
     """Digits run from -base/2 to base/2, so that the sites together stay within full scale."""
     return _FULL_SCALE // len(layout.sites) * 2
 
@@ -160,7 +162,7 @@ def _steps(exponent: int) -> float:
     return _FINE_STEPS if exponent == _FINE else 2.0 ** (DIGIT_BITS - 1 - exponent)
 
 
-def _seal(layout: Layout, exponents: Sequence[int]) -> int:
+def _seal(layout: UpdateSchema, exponents: Sequence[int]) -> int:
     return zlib.crc32(f"{layout.model_dump_json()}{list(exponents)}".encode())
 
 

@@ -1,1 +1,0 @@
-"""Encrypted sums, and the key that sites agree on."""

@@ -1,0 +1,1 @@
+"""Local training: the Lightning Trainer that sites and baselines share, and its callbacks."""

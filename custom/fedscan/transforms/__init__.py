@@ -1,0 +1,1 @@
+"""The MONAI transforms between a file and a network."""
