@@ -11,22 +11,21 @@ from fedscan.config.site import Dataset, share_of_cores
 from fedscan.config.study import Study
 from fedscan.layouts import index_dataset
 from fedscan.tasks import build_task
-from fedscan.tasks.dataset import CaseDataset, unpacked
 from fedscan.tasks.hardware import mixed_precision
 from fedscan.tasks.segmentation.losses import dice_ce
-from fedscan.transforms.augmentation import augment
+from fedscan.transforms.pictures import unpacked
 
 
 def bare_round(manifests: Sequence[Path]) -> float:
     torch.set_num_threads(share_of_cores(1))
     task = build_task(study := Study(dataset="d"))
-    surveys = [index_dataset(Dataset(path=path), study, task) for path in manifests]
-    training, validation = (list(CaseDataset.of(surveys, split).batches()) for split in ("train", "validation"))
+    indexes = [index_dataset(Dataset(path=path), study.cohort) for path in manifests]
+    training, validation = (list(task.dataset(indexes, split).batches()) for split in ("train", "validation"))
     network = smp.Unet("tu-resnet18", encoder_weights=None, in_channels=1).to(memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(network.parameters(), fused=True)
 
     def logits_of(images: torch.Tensor) -> torch.Tensor:
-        with mixed_precision(study, torch.device("cpu")):
+        with mixed_precision(study.precision, torch.device("cpu")):
             return network(images.contiguous(memory_format=torch.channels_last)).float()
 
     def a_round() -> None:
@@ -36,7 +35,7 @@ def bare_round(manifests: Sequence[Path]) -> float:
                 logits_of(unpacked(batch["image"]))
         network.train()
         for batch in training:
-            images, masks, _ = augment(unpacked(batch["image"]), study.augmentation, unpacked(batch["mask"]))
+            images, masks, _ = task.augment(unpacked(batch["image"]), unpacked(batch["mask"]))
             optimizer.zero_grad()
             dice_ce(logits_of(images), masks, each_image=False).backward()
             optimizer.step()

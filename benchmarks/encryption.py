@@ -15,7 +15,7 @@ from fedscan.aggregation import bfv
 from fedscan.aggregation.codec import EncodingParams, decode, encode, peaks
 from fedscan.artifacts.weights import Weights
 from fedscan.federation.aggregator import SumAggregator
-from fedscan.federation.messages import Payload
+from fedscan.federation.payload import Payload
 
 _VALUES = 1_000_000
 

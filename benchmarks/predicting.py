@@ -12,18 +12,18 @@ import torch
 from benchmarks.measure import Places, Rows, fedscan, row, seconds
 from fedscan import api
 from fedscan.aggregation import linear
-from fedscan.artifacts.model import ModelCard, save_model
+from fedscan.artifacts.model import save_model
 from fedscan.config.site import share_of_cores
 from fedscan.config.study import Study, load_study
 from fedscan.data.case import Case
 from fedscan.data.images import read_image
 from fedscan.tasks import build_task, trained_task
-from fedscan.tasks.dataset import collate, shrunk, unpacked
+from fedscan.transforms.pictures import unpacked
 
 
 def beside_plain_loop(places: Places) -> Rows:
-    scratch, study = places.scratch, Study(dataset="d")
-    save_model(model := scratch / "model", ModelCard.of(study), build_task(study).weights())
+    scratch, task = places.scratch, build_task(Study(dataset="d"))
+    save_model(model := scratch / "model", task.card, task.weights())
     (images := scratch / "images").mkdir()
     for file in _ultrasound(places)[:500]:
         shutil.copy(file, images)
@@ -39,16 +39,16 @@ def beside_plain_loop(places: Places) -> Rows:
 
 def pruned(places: Places) -> Rows:
     images = [read_image(Case.of(image=file)) for file in _ultrasound(places)[:96]]
-    whole, cut = (build_task(study := load_study("breast-detection-yolov6")) for _ in range(2))
-    cut.prune()
+    whole, cut = (build_task(load_study("breast-detection-yolov6")) for _ in range(2))
+    cut.prune(cut.study.pruning)
 
-    fused, what = trained_task(ModelCard.of(study), cut.weights()), "its unpruned training form"
+    fused, what = trained_task(cut.card, cut.weights()), "its unpruned training form"
     batches = [images[start : start + 16] for start in range(0, len(images), 16)]
-    resized = [unpacked(collate([{"image": shrunk(i, study.image_size)} for i in batch])["image"]) for batch in batches]
+    resized = [unpacked(cut.packed_pictures(batch)) for batch in batches]
     with torch.no_grad():
         networks = (seconds(lambda task=task: list(map(task.eval(), resized)), repeats=5) for task in (fused, whole))
         yield row("The pruned, fused detector's network on 96 images", *networks, what, "2×")
-    in_all = (seconds(lambda task=task: list(map(task.detect, batches)), repeats=5) for task in (fused, whole))
+    in_all = (seconds(lambda task=task: list(map(task.predict_step, batches)), repeats=5) for task in (fused, whole))
     yield row("The same with resizing, and merging the most boxes that an image can have", *in_all, what)
 
 

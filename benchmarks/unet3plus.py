@@ -13,7 +13,7 @@ from fedscan.tasks.hardware import reuse_freed_memory
 
 def steps(_: Places) -> Rows:
     torch.set_num_threads(1)
-    network, images = UNet3Plus(32), torch.randn(4, 1, 128, 128)
+    network, images = UNet3Plus(1, 1, 32), torch.randn(4, 1, 128, 128)
 
     def step(forward: Callable[[Tensor], Tensor], bf16: bool) -> None:
         with torch.autocast("cpu", torch.bfloat16, enabled=bf16):

@@ -4,6 +4,7 @@ task: detection
 dataset: breast-ultrasound
 labels: [normal, benign, malignant]
 model: {name: yolov6-n, backbone: resnet18.a1_in1k}
+colour: false
 image_size: 192
 rounds: 48
 batch_size: 12

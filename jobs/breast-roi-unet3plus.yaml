@@ -2,6 +2,7 @@
 # Paper 1: UNet3+ on regions cut around each lesion with its true mask. See docs/papers.md.
 dataset: breast-ultrasound
 model: {name: unet3plus, width: 32}
+colour: false
 image_size: 128
 rounds: 12
 epochs: 2

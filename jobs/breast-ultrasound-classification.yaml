@@ -4,6 +4,7 @@ task: classification
 dataset: breast-ultrasound
 labels: [normal, benign, malignant]
 model: {name: convnext_tiny.fb_in22k, stages: 3, head: attention, drop_path: 0.2}
+colour: false
 image_size: 192
 rounds: 20
 batch_size: 8

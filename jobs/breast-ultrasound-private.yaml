@@ -4,6 +4,7 @@ task: classification
 dataset: breast-ultrasound
 labels: [normal, benign, malignant]
 model: {name: convnext_tiny.fb_in22k, frozen: true}
+colour: false
 image_size: 160
 rounds: 10
 epochs: 3

@@ -3,6 +3,7 @@
 dataset: breast-ultrasound
 model:
   name: unet-dinov2
+colour: false
 image_size: 224
 rounds: 24
 batch_size: 8

@@ -13,6 +13,7 @@ labels:
   - carcinoma
 label_map: {various causes of gallbladder wall thickening: ignore}
 model: {name: small-cnn}
+colour: false
 image_size: 224
 rounds: 10
 epochs: 20

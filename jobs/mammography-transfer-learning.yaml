@@ -5,6 +5,7 @@ dataset: mammography
 # For two classes: labels: [normal, abnormal], with label_map: {benign: abnormal, malignant: abnormal}.
 labels: [normal, benign calcification, benign mass, malignant calcification, malignant mass]
 model: {name: densenet121.tv_in1k, frozen: true, head: mlp}
+colour: false
 image_size: 224
 classification: {patch_size: 598}
 balance: smote

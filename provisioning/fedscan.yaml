@@ -7,6 +7,7 @@ datasets:
 #    path: /data/lung-ct
 #    label_map: {cancer: malignant, unclear: ignore}
 #    exclude_patients: [00417, 00522]
+#    unannotated: [heart]
 
 # Models that answer encrypted prediction requests: the name that a request asks for, and the model's folder.
 models:

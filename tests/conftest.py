@@ -47,6 +47,14 @@ def tiny_study(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def on_slices(tmp_path_factory):
+    """A study that takes each slice of a volume as a 2D image."""
+    path = tmp_path_factory.mktemp("study") / "slices.yaml"
+    path.write_text("dataset: mine\nslices: true\n")
+    return path
+
+
+@pytest.fixture(scope="session")
 def dicom_tools():
     if not (shutil.which("dsrdump") and shutil.which("dciodvfy")):
         pytest.skip("dcmtk and dicom3tools are not installed")

@@ -10,21 +10,24 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from nvflare.apis.event_type import EventType
-from nvflare.apis.fl_constant import FLContextKey, ReservedKey, ReturnCode
+from nvflare.apis.fl_constant import FLContextKey, ReservedKey
 from nvflare.apis.fl_context import FLContext
 from nvflare.apis.signal import Signal
 
 from fedscan.api.sites import named_sites
 from fedscan.artifacts.results import Results
+from fedscan.config.site import Dataset
 from fedscan.config.study import load_study
-from fedscan.errors import RunError
 from fedscan.federation.aggregator import SumAggregator
-from fedscan.federation.asking import Answers
-from fedscan.federation.controller import Conductor
+from fedscan.federation.context import SiteContext
 from fedscan.federation.export import plan_job, write_job, write_starting_weights
 from fedscan.federation.job import Simulation
-from fedscan.federation.messages import Reply
-from fedscan.federation.place import Place
+from fedscan.federation.server.broadcast import Responses
+from fedscan.federation.server.study_workflow import StudyWorkflow
+from fedscan.layouts import index_dataset
+from fedscan.tasks import build_task
+from fedscan.training.datamodule import SiteDataModule
+from fedscan.training.trainer import LocalTrainer
 
 _LABELS = "labels=[normal, benign, malignant]"
 TINY = {  # Settings on top of the `tiny_study` fixture.
@@ -44,43 +47,37 @@ FROZEN = [*TINY["classification"], "model.frozen=true"]
 
 class Federation:
     def __init__(self, study, sites, out, *settings, resume=False):
-        loaded, self.out = load_study(study, settings), Path(out)
+        loaded, self.out = load_study(study, settings, resuming=resume), Path(out)
         simulation = Simulation(sites=named_sites(sites, loaded), output=self.out)
         self.job = plan_job(loaded, simulation, resuming=self.out / "job" if resume else None)
         write_starting_weights(self.job, self.out / "job")
         write_job(self.job, self.out / "job")
         self.config = json.loads((self.out / "job/app/config/config_fed_client.json").read_text())
         self.executors = {}
-        self.is_away = lambda step, order, site: False
+        self.is_away = lambda step, request, site: False
 
     def run(self):
-        place = Place("server", True, self.out, self.out / "job" / "app", "job")
-        Conductor(self, place, SumAggregator(self.job.study.encryption)).run()
+        context = SiteContext("server", True, self.out, self.out / "job" / "app", "job")
+        StudyWorkflow(self, context, SumAggregator(self.job.study.encryption)).run()
         return Results.read(self.out / "results.json")
 
     def connected_sites(self):
         return self.job.participants
 
-    def ask(self, name, order, sites, *, quorum, payload=None, receive=None, deadlines=1):
-        answers = Answers()
+    def broadcast_step_and_wait(self, step, request, sites, *, quorum, payload=None, receive=None, deadlines=1):
+        responses = Responses()
+        shown = SimpleNamespace(**{"round": 0, "edge_round": 1} | dict(request))  # So any step can be asked its round.
         for site in sites:
-            if self.is_away(name, order, site):
+            if self.is_away(step.name, shown, site):
                 self.executors.pop(site, None)
-                answers.absent[site] = "its process stopped."
+                responses.absent[site] = "its process stopped."
                 continue
             load = payload[site] if isinstance(payload, Mapping) else payload
-            answers.bytes_down += load.size if load else 0
-            result = self._deliver(name, order.attach(load.attach() if load else None), site)
-            try:
-                if result.get_return_code() != ReturnCode.OK:
-                    raise RunError(Reply.of(result).problem)
-                if receive:
-                    receive(site, result)
-                answers.replies[site] = Reply.of(result)
-            except RunError as error:
-                answers.absent[site] = str(error)
-        answers.require(quorum, name)
-        return answers
+            responses.bytes_down += load.size if load else 0
+            result = self._deliver(step.name, request.attach(load.attach() if load else None), site)
+            responses.accept(site, result, step.response, receive)
+        responses.require(quorum, step.title(request))
+        return responses
 
     def _deliver(self, step, message, site):
         workspace = SimpleNamespace(
@@ -115,3 +112,8 @@ def run_study(study, sites, out, *settings, resume=False):
 
 def _built(entry):
     return pydoc.locate(entry["path"])(**entry["args"])
+
+
+def local_trainer(study, folder, name):
+    """One site's training with no federation, on 2D images."""
+    return LocalTrainer(SiteDataModule(build_task(study), [index_dataset(Dataset(path=folder), study.cohort)]), name)

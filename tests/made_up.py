@@ -9,7 +9,7 @@ from pydicom import Dataset, uid
 from pydicom.sr.codedict import codes
 
 from fedscan import api
-from fedscan.data.images import read_case
+from fedscan.data.masks import read_case
 
 SHAPE = (40, 56)
 
@@ -84,7 +84,7 @@ def checked(folder, layout, **options):
     manifest = folder.parent / f"{folder.name}-manifest.csv"
     result = api.check(folder, manifest=manifest, **options)
     assert result.layout == layout
-    again = api.check(manifest).cases
+    again = api.check(manifest, **options).cases
     assert [(c.image, c.frame, c.label, c.patient, c.split) for c in again] == [
         (c.image, c.frame, c.label, c.patient, c.split) for c in result.cases
     ]

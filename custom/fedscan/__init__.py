@@ -1,3 +1,3 @@
 """Hospitals train one imaging model together without moving an image."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -13,7 +13,7 @@ from fedscan import api, registry
 from fedscan.artifacts.model import load_model
 from fedscan.data.manifest import write_manifest
 from fedscan.errors import FedscanError
-from fedscan.tasks.classification import Classifier
+from fedscan.tasks.classification.module import Classifier
 from tests.end_to_end.tools import results_of, rows_of, run, simulation, weights_of
 from tests.in_process import FROZEN, TINY, run_study
 from tests.made_up import write_breakhis, write_gallbladder

@@ -6,28 +6,27 @@ from typing import get_args
 
 import pytest
 
-from fedscan import api
+from fedscan import api, registry
 from fedscan.config.study import Study, load_study
 from fedscan.data.manifest import write_manifest
 from fedscan.errors import StudyError
 from tests.end_to_end.tools import assert_same_model
 from tests.in_process import TINY, run_study
 
-TASKS, STRATEGIES, TOPOLOGIES = (
-    get_args(Study.model_fields[key].annotation) for key in ("task", "strategy", "topology")
-)
+TASKS, TOPOLOGIES = (get_args(Study.model_fields[key].annotation) for key in ("task", "topology"))
+STRATEGIES = sorted(registry.registered("fedscan.strategies"))
 
 
 @pytest.mark.usefixtures("narrow_yolo", "no_reports")
 @pytest.mark.parametrize(("task", "strategy"), list(itertools.product(TASKS, STRATEGIES)))
 def test_each_combination_learns_or_is_refused_when_read(task, strategy, tiny_study, hospitals, tmp_path):
     """The sums are exact, so every topology must give the very model that is shown to learn."""
-    settings = [*TINY[task], f"strategy={strategy}", "rounds=2", "edges=1"]
+    settings = [*TINY[task], f"strategy={strategy}", "rounds=2"]
     settings += ["generation.trial_rounds=0"] * (task == "generation")
     sites = {name: hospitals[name] for name in "bc"}
     for topology, encryption in itertools.product(TOPOLOGIES, (True, False)):
         chosen, out = (
-            [*settings, f"topology={topology}", f"encryption={encryption}"],
+            [*settings, f"topology={topology}", f"encryption={encryption}", *["edges=1"] * (topology == "edges")],
             tmp_path / f"{topology}-{encryption}",
         )
         if (task, strategy) == ("generation", "fedbn"):

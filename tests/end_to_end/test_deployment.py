@@ -7,7 +7,7 @@ import pytest
 
 from fedscan import api
 from fedscan.errors import RunError
-from fedscan.federation.place import Place
+from fedscan.federation.context import SiteContext
 from tests.end_to_end.consortium import SERVER, Consortium, provision
 from tests.end_to_end.tools import (
     assert_same_model,
@@ -20,6 +20,8 @@ from tests.end_to_end.tools import (
     wait_for_round,
 )
 from tests.in_process import FROZEN, TINY
+from tests.made_up import write
+from tests.made_up_organs import write_organs
 
 MARKER = "zq7marker"
 
@@ -93,6 +95,20 @@ def test_a_study_runs_and_everyone_gets_their_part(consortium, tiny_study, plain
     assert (consortium.kits / "a" / "fedscan" / "sent.log").read_text().count("encrypted weights for 'train") == 6
 
 
+def test_volumes_are_planned_and_trained_under_the_default_policy(consortium, tmp_path, monkeypatch):
+    for number, name in enumerate(consortium.datasets):
+        folder = write_organs(tmp_path / f"{MARKER}-{name}", range(10 * number, 10 * number + 8))
+        monkeypatch.setitem(consortium.datasets, name, folder)
+        consortium.write_site_file(name)
+    study = write(tmp_path / "tiny.yaml", "dataset: phantoms\nrounds: 2\nepochs: 1\nstrategy: fedbn\nmodel: {width: 2}")
+    job = consortium.export(study, "volumes")
+    job_id = consortium.submit(job)
+    assert consortium.wait(job_id) == "FINISHED:COMPLETED"
+    plan = results_of(consortium.download(job_id) / "workspace")["plan"]
+    assert plan["target"]["classes"] == ["ball", "box"] and plan["preprocessing"]["spacing_mm"] == [1.5, 1.5, 2]
+    assert api.evaluate(site_results(consortium, "c", job), folder).cases == 8
+
+
 def test_sites_refuse_what_their_policy_forbids_and_keep_their_errors(consortium, tiny_study):
     assert "requires encryption" in problem_of(consortium, consortium.export(tiny_study, "clear", "encryption=false"))
     assert "wants 3 sites" in problem_of(consortium, consortium.export(tiny_study, "few", "quorum=2"))
@@ -118,7 +134,7 @@ def test_jobs_with_code_or_paths_are_refused(consortium, tiny_study, hospitals):
     assert consortium.wait(consortium.submit(job)) == "FINISHED:EXECUTION_EXCEPTION"
     assert "The server refuses: the job names paths" in (consortium.root / f"{SERVER}.out").read_text()
     with pytest.raises(RunError, match="names paths"):  # A site would not take the server's word for it.
-        Place("a", is_simulated=False, kit=consortium.kits / "a", app=job / "app", job_id="1").dataset("a")
+        SiteContext("a", is_simulated=False, kit=consortium.kits / "a", app=job / "app", job_id="1").dataset("a")
 
 
 def test_the_console_reads_nothing_from_a_site(consortium):

@@ -58,14 +58,14 @@ def test_a_pruned_run_resumes_to_the_unbroken_model_and_takes_back_a_site_that_m
     run_study(tiny_study, sites, tmp_path / "whole", *settings)
     for number in (2, 3):
         broken = Federation(tiny_study, sites, tmp_path / "broken", *settings, resume=number > 2)
-        broken.is_away = lambda step, order, site, number=number: (order.round, site) == (number, "c")
+        broken.is_away = lambda step, request, site, number=number: (request.round, site) == (number, "c")
         with pytest.raises(RunError, match="Site c"):
             broken.run()
     run_study(tiny_study, sites, tmp_path / "broken", *settings, resume=True)
     assert_same_model(tmp_path / "broken/sites/c/model", tmp_path / "whole/sites/c/model")
 
     late = Federation(tiny_study, sites, tmp_path / "late", *settings, "quorum=1")
-    late.is_away = lambda step, order, site: (order.round, site) == (2, "c")
+    late.is_away = lambda step, request, site: (request.round, site) == (2, "c")
     assert [entry.sites for entry in late.run().rounds] == [["b", "c"], ["b"], ["b", "c"], ["b", "c"]]
 
 

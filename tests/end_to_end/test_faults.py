@@ -127,7 +127,7 @@ def test_memory_and_disk_stay_flat_over_30_rounds(tiny_study, hospitals, tmp_pat
     def usage(number):
         wait_for_round(tmp_path, number)
         checkpoints = len(list(tmp_path.glob("state/*/round-*")))
-        return sum(child.memory_full_info().uss for child in command.children(recursive=True)), checkpoints
+        return sum(child.memory_info().rss for child in command.children(recursive=True)), checkpoints
 
     with started(
         "fedscan", *simulation(tiny_study, hospitals, tmp_path, "rounds=99", "epochs=1", "model.width=12")

@@ -6,19 +6,15 @@ import torch
 from PIL import Image
 
 from fedscan import api
-from fedscan.config.site import Dataset
 from fedscan.config.study import load_study
 from fedscan.data.case import Case
 from fedscan.data.manifest import write_manifest
 from fedscan.errors import FedscanError
-from fedscan.layouts import index_dataset
 from fedscan.report.verdict import warnings
-from fedscan.tasks import build_task
-from fedscan.tasks.dataset import unpacked
-from fedscan.tasks.generation import GanModule
-from fedscan.training.trainer import LocalTrainer
+from fedscan.tasks.generation.module import GanModule
+from fedscan.transforms.pictures import unpacked
 from tests.end_to_end.tools import results_of, rows_of, run, simulation, weights_of
-from tests.in_process import TINY, run_study
+from tests.in_process import TINY, local_trainer, run_study
 
 SETTINGS = [*TINY["generation"], "topology=serverless"]
 
@@ -98,8 +94,8 @@ def test_attention_and_ica_each_feed_the_generators_update(part, tiny_study, hos
     ends = []
     for is_on in (True, False, False):
         study = load_study(tiny_study, [*SETTINGS, "sites=[b, c]", f"generation.{part}={is_on}", "epochs=1"])
-        task = build_task(study)
-        task.network.sites[0].class_shares[0] = 1
-        LocalTrainer(task, [index_dataset(Dataset(path=hospitals["c"]), study, task)], "c", lambda: False).train_leg(1)
-        ends.append(task.weights()["generator.seed.weight"])
+        trainer = local_trainer(study, hospitals["c"], "c")
+        trainer.task.network.sites[0].class_shares[0] = 1
+        trainer.train_round(1)
+        ends.append(trainer.task.weights()["generator.seed.weight"])
     assert np.array_equal(ends[1], ends[2]) and not np.array_equal(ends[0], ends[1])

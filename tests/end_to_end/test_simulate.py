@@ -8,13 +8,12 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from fedscan import api
-from fedscan.config.site import Dataset, share_of_cores
+from fedscan.config.site import share_of_cores
 from fedscan.config.study import load_study
-from fedscan.layouts import index_dataset
-from fedscan.tasks import build_task
 from fedscan.tasks.hardware import use_threads
-from fedscan.training.trainer import LocalTrainer
+from fedscan.training.callbacks import ProximalTerm
 from tests.end_to_end.tools import assert_same_model, results_of, run, simulation, site_options, weights_of
+from tests.in_process import local_trainer
 
 
 def test_the_demo_learns_and_says_that_it_is_synthetic(tmp_path):
@@ -70,11 +69,10 @@ def test_a_round_is_the_case_weighted_mean_of_local_training(tiny_study, hospita
     study, local, cases, threads = load_study(tiny_study, settings), [], [], torch.get_num_threads()
     use_threads(share_of_cores(len(hospitals)))
     for name, folder in hospitals.items():
-        task = build_task(study)
-        survey = index_dataset(Dataset(path=folder), study, task)
-        LocalTrainer(task, [survey], name, lambda: False).train_leg(1, proximal=True)
-        local.append(task.weights())
-        cases.append(len(survey.of_split("train")))
+        trainer = local_trainer(study, folder, name)
+        trainer.train_round(1, [ProximalTerm(1)])
+        local.append(trainer.task.weights())
+        cases.append(len(trainer.data.train_set))
     torch.set_num_threads(threads)
     for name, tensor in weights_of(tmp_path / "model").items():
         expected = np.average([weights[name] for weights in local], axis=0, weights=cases)

@@ -4,7 +4,7 @@ import pytest
 from fedscan import api
 from fedscan.config.site import Policy
 from fedscan.errors import RunError, StudyError
-from fedscan.federation.place import Place
+from fedscan.federation.context import SiteContext
 from fedscan.federation.turnstile import AT_ONCE
 from tests.end_to_end.tools import (
     assert_same_model,
@@ -61,9 +61,9 @@ def test_edge_rounds_resume_to_the_unbroken_model_and_parcels_change_nothing(
 ):
     settings = [*SMALL, "topology=edges", "edges=1", "edge_rounds=2", "strategy=fedbn"]
     run_study(tiny_study, hospitals, tmp_path / "whole", *settings)
-    monkeypatch.setattr("fedscan.federation.routes._PARCEL_BYTES", 1)
+    monkeypatch.setattr("fedscan.federation.server.topology._BATCH_BYTES", 1)
     broken = Federation(tiny_study, hospitals, tmp_path / "broken", *settings)
-    broken.is_away = lambda step, order, site: (order.round, order.leg, site) == (3, 2, "c")
+    broken.is_away = lambda step, request, site: (request.round, request.edge_round, site) == (3, 2, "c")
     with pytest.raises(RunError, match="Site c"):
         broken.run()
     run_study(tiny_study, hospitals, tmp_path / "broken", *settings, resume=True)
@@ -73,7 +73,7 @@ def test_edge_rounds_resume_to_the_unbroken_model_and_parcels_change_nothing(
 def test_the_turn_rotates_and_passes_on_when_the_adder_dies_holding_the_updates(tiny_study, hospitals, tmp_path):
     run_study(tiny_study, hospitals, tmp_path / "star", *SMALL)
     federation = Federation(tiny_study, hospitals, tmp_path / "peers", *SMALL, "topology=serverless")
-    federation.is_away = lambda step, order, site: (step, site) == ("add", "b")
+    federation.is_away = lambda step, request, site: (step, site) == ("add", "b")
     assert [entry.added_by for entry in federation.run().rounds] == [["a"], ["c"], ["c"]]
     assert_same_model(tmp_path / "peers/sites/a/model", tmp_path / "star/sites/a/model")
 
@@ -97,11 +97,11 @@ def test_serverless_is_never_deployed_unencrypted(tiny_study, tmp_path):
         api.export(tiny_study, tmp_path / "job", settings=["topology=serverless", "encryption=false"])
     api.export(tiny_study, tmp_path / "job", settings=["topology=serverless"])
     edited = tmp_path / "job/app/config/fedscan.json"
-    edited.write_text(edited.read_text().replace('"encryption": true', '"encryption": false'))
+    edited.write_text(edited.read_text().replace('"topology"', '"encryption": false, "topology"'))
     (tmp_path / "local").mkdir()
     (tmp_path / "local" / "fedscan.yaml").write_text("policy: {require_encryption: false}")
     with pytest.raises(RunError, match="always encrypted"):
-        Place("a", False, tmp_path, tmp_path / "job/app", "1").admit_study()
+        SiteContext("a", False, tmp_path, tmp_path / "job/app", "1").admit_study()
 
 
 @pytest.mark.parametrize(

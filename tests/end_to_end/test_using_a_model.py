@@ -8,9 +8,10 @@ from PIL import Image
 from sklearn.metrics import f1_score
 
 from fedscan import api
-from fedscan.artifacts.model import ModelCard, load_model, save_model
+from fedscan.artifacts.model import load_model, save_model
 from fedscan.config.study import load_study
 from fedscan.errors import FedscanError
+from fedscan.tasks import build_task
 from tests.end_to_end.tools import results_of, run
 
 
@@ -48,7 +49,7 @@ def test_same_stems_do_not_collide_and_a_bad_file_costs_only_itself(model, hospi
 
 
 def test_a_model_of_regions_takes_a_box(model, tiny_study, hospitals, tmp_path):
-    save_model(model, ModelCard.of(load_study(tiny_study, ["segmentation.roi_margin=10"])), load_model(model)[1])
+    save_model(model, build_task(load_study(tiny_study, ["segmentation.roi_margin=10"])).card, load_model(model)[1])
     case = next(case for case in api.check(hospitals["a"]).cases if case.label == "benign")
     with pytest.raises(FedscanError, match="Give --box"):
         api.predict(model, [case.image], tmp_path / "none")

@@ -10,10 +10,11 @@ from fedscan.aggregation.codec import EncodingParams, decode, encode, peaks
 from fedscan.config.study import MAX_SITES, Study
 from fedscan.errors import RunError
 from fedscan.federation.aggregator import SumAggregator
-from fedscan.federation.executor import _check_received
+from fedscan.federation.client.admission import check_received
 from fedscan.federation.filters import RECEIVED, WAS_DECRYPTED, Decrypt, Received
-from fedscan.federation.messages import Payload, Reply
-from fedscan.federation.protocol import Due
+from fedscan.federation.messages import Refusal
+from fedscan.federation.payload import Payload
+from fedscan.federation.steps import ExpectedAggregate
 
 KEY = bfv.generate_key()
 FULL = 2**22 - 1
@@ -129,7 +130,7 @@ def test_bad_updates_never_enter_the_sum():
 )
 def test_a_site_refuses_clear_weights_where_encrypted_ones_are_due(clear):
     refused = Decrypt().process(clear, FLContext())
-    assert refused.get_return_code() != "OK" and "clear weights" in Reply.of(refused).problem and "DXO" not in refused
+    assert refused.get_return_code() != "OK" and "clear weights" in Refusal.of(refused).problem and "DXO" not in refused
 
 
 @pytest.mark.parametrize(
@@ -145,4 +146,4 @@ def test_a_site_uses_only_the_sum_that_is_due(was_decrypted, purpose, contributo
     fl_ctx.set_prop(WAS_DECRYPTED, was_decrypted, sticky=False)
     fl_ctx.set_prop(RECEIVED, Received(peaks={}, purpose=purpose, contributors=tuple(contributors)), sticky=False)
     with pytest.raises(RunError, match=cause):
-        _check_received(fl_ctx, Study(dataset="d"), Due("train 4", 3))
+        check_received(fl_ctx, Study(dataset="d"), ExpectedAggregate("train 4", 3))

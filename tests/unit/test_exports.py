@@ -16,22 +16,20 @@ import torch
 from PIL import Image
 
 from fedscan import api
-from fedscan.artifacts.model import ModelCard, load_model, save_model
+from fedscan.artifacts.model import load_model, save_model
 from fedscan.config.study import load_study
 from fedscan.data.regions import lesion_boxes
 from fedscan.tasks import build_task, trained_task
-from fedscan.tasks.segmentation.module import SegmentationOutput
+from fedscan.tasks.segmentation.lesions import SegmentationOutput
 from tests.made_up import SHAPE, mask_of, texture, write_dicom, write_scan
 
 PYDICOM_FILES = Path(pydicom.__file__).parent / "data" / "test_files"
 
 
 def untrained(folder, *settings):
-    study = load_study(
-        "demo", ["model.width=2", "image_size=32", "precision=fp32", "segmentation.lesion_threshold=0", *settings]
-    )
+    study = load_study("demo", ["image_size=32", "precision=fp32", *settings])
     task = build_task(study)
-    save_model(folder, ModelCard.of(study), task.weights())
+    save_model(folder, task.card, task.weights())
     return task
 
 
@@ -44,7 +42,7 @@ def model(tmp_path, monkeypatch):
         smooth = [cv2.GaussianBlur(image, (0, 0), 4) for image in images]
         return [SegmentationOutput((image > np.quantile(image, 0.95)).astype(np.float32), True) for image in smooth]
 
-    monkeypatch.setattr("fedscan.tasks.segmentation.Segmenter.outline", outline)
+    monkeypatch.setattr("fedscan.tasks.segmentation.lesions.LesionSegmenter.predict_step", outline)
     return tmp_path / "model"
 
 
@@ -57,7 +55,7 @@ def tool(*command):
     return done.stdout + done.stderr
 
 
-def test_a_scan_gets_one_seg_and_one_report_that_other_tools_read(model, tmp_path, dicom_tools):
+def test_a_scan_gets_one_seg_and_one_report_that_other_tools_read(model, tmp_path, dicom_tools, on_slices):
     sources = write_scan(tmp_path / "ct")[::-1]
     prediction = api.predict(model, [tmp_path / "ct"], tmp_path / "out")
     seg, report, masks = tmp_path / "out" / "1_seg.dcm", tmp_path / "out" / "1_sr.dcm", masks_of(prediction)
@@ -77,7 +75,7 @@ def test_a_scan_gets_one_seg_and_one_report_that_other_tools_read(model, tmp_pat
     assert all(f"{b.x0}/{b.y0},{b.x1}/{b.y0},{b.x1}/{b.y1}" in text for mask in masks for b in lesion_boxes(mask))
 
     seg.rename(tmp_path / "ct" / "seg.dcm")
-    assert np.array_equal([mask_of(case) for case in api.check(tmp_path / "ct").cases], masks[::-1])
+    assert np.array_equal([mask_of(case) for case in api.check(tmp_path / "ct", study=on_slices).cases], masks[::-1])
 
 
 @pytest.mark.parametrize(
@@ -103,14 +101,14 @@ def test_a_normal_image_gets_an_empty_seg_and_says_normal(tmp_path, dicom_tools)
 
 @pytest.mark.parametrize("name", ["unet3plus", "unet-resnet18", "unet-convnext", "unet-dinov2"])
 def test_onnx_agrees_when_used_as_its_metadata_says(tmp_path, name):
-    task = untrained(tmp_path / "model", f"model.name={name}", "model.width=4")
+    task = untrained(tmp_path / "model", f"model.name={name}")
     session = onnxruntime.InferenceSession(api.onnx(tmp_path / "model", tmp_path / "model.onnx"))
     size = json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])["image_size"]
     images = [texture(seed, peak=4000).astype(np.float32) for seed in range(3)]
     batch = np.stack([cv2.resize(image, (size, size), interpolation=cv2.INTER_AREA) for image in images])[:, None]
     probability, has_lesion = session.run(None, {"image": batch})
     assert has_lesion.shape == (3,)
-    for ours, theirs in zip(task.outline(images), probability[:, 0], strict=True):
+    for ours, theirs in zip(task.predict_step(images), probability[:, 0], strict=True):
         assert cv2.resize(theirs, SHAPE[::-1]) == pytest.approx(ours.probability, abs=1e-3)
     assert str(Path(__file__).parents[2]).encode() not in (tmp_path / "model.onnx").read_bytes()
 

@@ -60,7 +60,7 @@ def test_mask_folders(data):
     ]
 
 
-def test_volumes_give_slices_that_stay_in_one_split(data):
+def test_volumes_give_slices_that_stay_in_one_split(data, on_slices):
     masks = np.stack([lesion(), np.zeros(SHAPE, bool), lesion(x1=11)]).astype(np.uint8)
     for folder in ("imagesTr", "labelsTr"):
         (data / folder).mkdir(parents=True)
@@ -69,7 +69,7 @@ def test_volumes_give_slices_that_stay_in_one_split(data):
             SimpleITK.GetImageFromArray(texture(scan, (3, *SHAPE))), data / f"imagesTr/s{scan}_0000.nii.gz"
         )
         SimpleITK.WriteImage(SimpleITK.GetImageFromArray(masks), data / f"labelsTr/s{scan}.nii.gz")
-    cases = checked(data, "mask-folders").cases
+    cases = checked(data, "nnunet", study=on_slices).cases
     assert [(case.frame, mask_of(case).sum()) for case in cases] == [(0, 200), (1, 0), (2, 10)] * 4
     assert len({(case.image, case.split, case.group) for case in cases}) == 4
 
@@ -151,7 +151,7 @@ def test_anonymised_ids_do_not_make_everyone_one_patient(data):
 
 
 @pytest.mark.parametrize("is_referenced", [True, False])
-def test_dicom_seg_marks_lesions_and_not_organs_even_flipped_and_unreferenced(data, is_referenced):
+def test_dicom_seg_marks_lesions_and_not_organs_even_flipped_and_unreferenced(data, is_referenced, on_slices):
     masks = np.zeros((4, *SHAPE, 2), bool)
     masks[1, ..., 0], masks[..., 1] = lesion(), True
     sources = write_scan(data / "ct")
@@ -164,7 +164,7 @@ def test_dicom_seg_marks_lesions_and_not_organs_even_flipped_and_unreferenced(da
             del frame.DerivationImageSequence
             frame.PlanePositionSequence[0].ImagePositionPatient[1] = -10 + 39 * 0.5
     seg.save_as(data / "seg.dcm")
-    cases = checked(data, "dicom-seg").cases
+    cases = checked(data, "dicom-seg", study=on_slices).cases
     assert [(case.image.stem, case.label) for case in cases] == [
         ("4", "normal"),
         ("3", ""),

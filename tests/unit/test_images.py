@@ -14,7 +14,8 @@ from pydicom import Dataset
 
 from fedscan import api
 from fedscan.data.case import Case, UnusableFile
-from fedscan.data.images import read_image, read_mask, read_picture, to_8_bits
+from fedscan.data.images import read_image, read_picture, to_8_bits
+from fedscan.data.masks import read_mask
 from tests.made_up import SHAPE, causes, lesion, texture, write, write_dicom
 
 PYDICOM_FILES = Path(pydicom.__file__).parent / "data" / "test_files"
@@ -116,8 +117,8 @@ def test_colour_matches_dcmtk(tmp_path, dicom_tools, name, frame):
     assert np.abs(shown(PYDICOM_FILES / f"{name}.dcm", frame=frame) - expected).mean() < 1.5
 
 
-def test_all_of_pydicoms_files_are_read_or_named():
-    result = api.check(PYDICOM_FILES)
+def test_all_of_pydicoms_files_are_read_or_named(on_slices):
+    result = api.check(PYDICOM_FILES, study=on_slices)
     usable = {case.image.name for case in result.cases}
     assert {"CT_small.dcm", "JPEG2000.dcm", "rtdose.dcm", "ExplVR_BigEnd.dcm"} <= usable
     assert ("MR_truncated.dcm", "cannot be read as an image") in causes(result)
@@ -162,8 +163,8 @@ def test_suv_decays_across_midnight_and_needs_a_weight(tmp_path):
         read(tmp_path / "b.dcm", window=(0, 10))
 
 
-def test_real_pet_is_in_suv_and_in_order(real_data):
-    cases = api.check(real_data / "pet").cases
+def test_real_pet_is_in_suv_and_in_order(real_data, on_slices):
+    cases = api.check(real_data / "pet", study=on_slices).cases
     heights = [float(pydicom.dcmread(case.image, stop_before_pixels=True).ImagePositionPatient[2]) for case in cases]
     assert len(cases) == 267 and heights == sorted(heights)
     assert max(read_image(case).max() for case in cases) == pytest.approx(66.5, abs=0.05)

@@ -15,11 +15,11 @@ from fedscan import api
 from fedscan.config.home import cache_folder
 from fedscan.config.site import Dataset
 from fedscan.config.study import Study
-from fedscan.data import duplicates, examine
+from fedscan.data import decoding, duplicates
 from fedscan.data.naming import output_stems
 from fedscan.errors import DataError, FedscanError
-from fedscan.federation.site.census import take_census
 from fedscan.layouts import index_dataset
+from fedscan.planning.summary import summarise
 from tests.end_to_end.tools import run
 from tests.made_up import by_stem, causes, texture, write
 
@@ -103,7 +103,7 @@ def test_only_a_changed_file_is_read_again(data, monkeypatch):
     changed = data / "benign" / "0.png"
     times = changed.stat()
     os.utime(write(changed, texture(99)), ns=(times.st_atime_ns, times.st_mtime_ns))
-    monkeypatch.setattr(examine, "thumbnail", lambda image: examine.open_image(data / "absent"))
+    monkeypatch.setattr(decoding, "thumbnail", lambda image: decoding.open_image(data / "absent"))
     result = api.check(data)
     assert (len(result.cases), len(result.findings)) == (29, 1)
 
@@ -130,11 +130,11 @@ def test_a_decoder_that_crashes_costs_one_file():
 def test_a_census_names_no_rare_or_unknown_label(data):
     for number in range(8):
         write(data / ("normal" if number < 2 else "patient 4711") / f"x{number}.png")
-    survey = index_dataset(Dataset(path=data), study := Study(dataset="d"))
-    census = take_census(survey, study, min_cases=5)
+    survey = index_dataset(Dataset(path=data), (study := Study(dataset="d")).cohort)
+    census = summarise(survey, study, min_cases=5)
     assert (census.labels, census.widths) == ({"benign": 15, "malignant": 15, "other": 8}, [56] * 3)
     assert census.intensities == pytest.approx([1 / 16] * 16, abs=0.01)
-    assert take_census(survey, study, min_cases=50).model_dump(exclude_defaults=True).keys() == {"cases"}
+    assert summarise(survey, study, min_cases=50).model_dump(exclude_defaults=True).keys() == {"cases", "fingerprint"}
 
 
 def test_check_from_the_command_line(data, tmp_path):

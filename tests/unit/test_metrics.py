@@ -5,7 +5,7 @@ from scipy import stats
 from sklearn import metrics
 from torchmetrics.functional.image import multiscale_structural_similarity_index_measure
 
-from fedscan.config.study import Study
+from fedscan.config.target import Target
 from fedscan.metrics.catalogue import catalogue_of
 from fedscan.metrics.estimates import CaseScores, Estimate, columns_of
 from fedscan.metrics.segmentation import pixel_auc, score_outline
@@ -53,7 +53,10 @@ def test_figures_on_too_few_cases_are_withheld():
 
 def test_sites_count_equally_in_dice_and_by_cases_in_false_alarms():
     sites = [dict.fromkeys(("dice", "false_alarms"), Estimate(value=v, cases=n)) for v, n in ((1, 1), (0, 99))]
-    assert {name: e.value for name, e in catalogue_of(Study(dataset="d")).across_sites(sites).items()} == {
+    assert {
+        name: e.value
+        for name, e in catalogue_of("segmentation", Target(classes=("lesion",))).across_sites(sites).items()
+    } == {
         "dice": 0.5,
         "false_alarms": 0.01,
     }

@@ -6,11 +6,17 @@ from fedscan.config.study import Study
 from fedscan.errors import ModelError, StudyError
 from fedscan.models import build_network
 from fedscan.models._repvgg import fuse_units
+from fedscan.tasks import task_kind
 
 
 def network_of(task="segmentation", classes=2, *, start=False, colour=False, **model):
-    study = Study(dataset="d", task=task, labels=("a", "b"), colour=colour, image_size=64, model=model)
-    return build_network(study.model_copy(update={"labels": tuple(map(str, range(classes)))}), start=start)
+    labels = tuple(map(str, range(classes))) if task != "segmentation" else ()
+    return network_for(Study(dataset="d", task=task, labels=labels, colour=colour, image_size=64, model=model), start)
+
+
+def network_for(study, start=False):
+    kind = task_kind(study.task)
+    return build_network(kind.model_card(study, kind.plan(study, {})).network, start=start)
 
 
 def size_of(network):
@@ -98,7 +104,7 @@ def test_paper_2s_heads_have_its_sizes_on_each_backbone(name):
 def test_any_timm_name_classifies(name):
     study = Study(dataset="d", task="classification", labels=("a", "b"), image_size=224, model={"name": name})
     with torch.no_grad():
-        assert build_network(study).eval()(torch.rand(1, 1, 224, 224)).shape == (1, 2)
+        assert network_for(study).eval()(torch.rand(1, 1, 224, 224)).shape == (1, 2)
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,10 @@ from fedscan.config.study import load_study
 from fedscan.errors import RunError, StudyError
 from fedscan.tasks import build_task
 from fedscan.tasks.dataset import collate
-from fedscan.training.privacy import train_privately
+from fedscan.training.privacy import PrivateGradients
 from fedscan.training.privacy_budget import Steps, epsilon_of, noise_for
-from fedscan.training.starting import starting_weights
-from tests.in_process import run_study
+from fedscan.training.starting import refuse_unfit_network
+from tests.in_process import local_trainer, run_study
 
 PRIVATE = ["baselines=false", "image_size=32", "model.width=2", "privacy.epsilon=8", "augmentation=none"]
 LABELS = "labels=[benign, malignant]"
@@ -25,8 +25,8 @@ def some_batch(count):
     return collate([sample | {"image": image, "mask": mask} for image, mask in pixels])
 
 
-def gradient_of(task, batch):
-    task.train().find_gradients(batch)
+def gradient_of(task, batch, private):
+    private.find_gradients(task.train(), batch, task.new_optimizer())
     return torch.cat([p.grad.flatten() for p in task.parameters() if p.requires_grad])
 
 
@@ -39,20 +39,31 @@ def gradient_of(task, batch):
     ],
 )
 def test_one_image_moves_a_step_by_no_more_than_the_clip(settings):
-    task = build_task(load_study("demo", [*PRIVATE, "privacy.clip=0.001", "precision=fp32", *settings]))
+    width = [] if "unet" in settings[-1] and "resnet" not in settings[-1] else ["model.width=null"]
+    task = build_task(load_study("demo", [*PRIVATE, "privacy.clip=0.001", "precision=fp32", *settings, *width]))
     assert not task.batch_norm_names()
-    train_privately(task, cases=80, epochs=1, noise_multiplier=1e-12)
-    with_it, without_it = (8 * gradient_of(task, some_batch(count)) for count in (3, 2))
+    private = PrivateGradients(task.study.privacy, cases=80, batch_size=8, noise_multiplier=1e-12)
+    with_it, without_it = (8 * gradient_of(task, some_batch(count), private) for count in (3, 2))
     assert (with_it - without_it).norm() == pytest.approx(0.001, rel=0.01)
+
+
+def test_lightning_steps_with_the_private_gradient_and_no_other(hospitals):
+    settings = [*PRIVATE, "privacy.clip=0.001", "optimizer={name: sgd, learning_rate: 1, weight_decay: 0}"]
+    trainer = local_trainer(load_study("demo", settings), hospitals["c"], "c")
+    trainer.noise_multiplier, before = 1e-12, trainer.task.weights()
+    assert trainer.train("key", (0.1, 0.1), epochs=1) == 0
+    moved = np.sqrt(sum(np.square(tensor - before[name]).sum() for name, tensor in trainer.task.weights().items()))
+    assert 1e-4 < moved < 0.05  # Four steps with momentum, each of at most a few clips.
 
 
 def test_noise_and_sampling_have_the_right_size_and_ignore_the_seed():
     task, noises, plans = build_task(load_study("demo", PRIVATE)), [], []
     for _ in range(2):
         torch.manual_seed(0)
-        plans.append(train_privately(task, cases=800, epochs=2, noise_multiplier=3))
+        private = PrivateGradients(task.study.privacy, cases=800, batch_size=8, noise_multiplier=3)
+        plans.append(private.batches(epochs=2))
         torch.manual_seed(0)
-        noises.append(8 * gradient_of(task, {}))
+        noises.append(8 * gradient_of(task, {}, private))
     assert noises[0].std() == pytest.approx(3, rel=0.03) and abs(torch.corrcoef(torch.stack(noises))[0, 1]) < 0.05
     sizes = [len(batch) for batch in plans[0]]
     assert len(sizes) == 200 and 7 < np.mean(sizes) < 9 and 4 < np.var(sizes) < 14
@@ -83,7 +94,7 @@ def test_a_network_that_keeps_statistics_is_refused(monkeypatch):
     monkeypatch.setattr("fedscan.models.unet.build", lambda study, start: network)
     monkeypatch.setattr("opacus.validators.ModuleValidator.fix", lambda module: module)
     with pytest.raises(StudyError, match="keeps statistics of its images in seen"):
-        starting_weights(load_study("demo", PRIVATE))
+        refuse_unfit_network(build_task(load_study("demo", PRIVATE)))
 
 
 def test_a_policy_can_require_it():
@@ -95,7 +106,7 @@ def test_a_policy_can_require_it():
 
 def test_the_account_outlives_resumes_and_jobs_and_training_stops_at_the_budget(hospitals, tmp_path, monkeypatch):
     account = tmp_path / "privacy.jsonl"
-    monkeypatch.setattr("fedscan.federation.place.Place.privacy_account", account)  # As a real site keeps it.
+    monkeypatch.setattr("fedscan.federation.paths.RunPaths.privacy_ledger", account)  # As a real site keeps it.
     sites, settings = {"c": hospitals["c"]}, [*PRIVATE, "epochs=1", "rounds=3"]
     first = run_study("demo", sites, tmp_path / "first", *settings, "privacy.epsilon=4")
     assert len(first.rounds) == 3 and 3.9 < first.sites["c"].privacy.epsilon <= 4 and not first.rounds[0].loss

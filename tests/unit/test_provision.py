@@ -27,7 +27,7 @@ def test_check_site_notices_a_changed_kit_and_unsafe_settings(tmp_path):
     resources = json.loads((kit / "local" / "resources.json.default").read_text())
     assert all(name.startswith("fedscan.federation.") for name in resources["class_allow_list"])
     (kit / "local" / "resources.json").write_text(json.dumps(resources | {"allow_log_streaming": True}))
-    (kit / "startup" / "fedscan-version.txt").write_text("0.0.1")
+    (kit / "startup" / "fedscan-version.txt").write_text("99.0.0")
     assert not any(verdict.passed for verdict in api.check_site(kit))
 
 

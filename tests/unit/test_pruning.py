@@ -35,7 +35,7 @@ def size_of(weights):
 def test_pruning_halves_what_is_sent_and_the_weights_alone_rebuild_the_network(name):
     task, images = pruning_task(name), torch.rand(2, 1, 32, 32)
     before, frozen = size_of(task.update()), size_of(task.weights()) - size_of(task.update())
-    task.prune()
+    task.prune(task.study.pruning)
     assert 0.3 * before < size_of(task.update()) < 0.505 * before
     assert size_of(task.weights()) - size_of(task.update()) == frozen
     rebuilt = pruning_task(name)
@@ -54,7 +54,7 @@ def test_the_shape_follows_from_the_study_and_the_channels_from_shared_weights()
         partial=True,
     )
     for task in (first, other_norms, other_weights):
-        task.prune()
+        task.prune(task.study.pruning)
     ours = first.weights()
     assert {name: w.shape for name, w in other_weights.weights().items()} == {name: w.shape for name, w in ours.items()}
     assert all(np.array_equal(w, ours[name]) for name, w in other_norms.weights().items() if w.ndim == 4)
@@ -68,6 +68,6 @@ def test_the_channels_that_do_nothing_are_the_ones_removed():
             layer.weight[::2], layer.bias[::2] = 0, 0
             reader.weight[:, torch.arange(reader.weight.shape[1]) // cells % 2 == 0] = 0
     before = task(images)
-    task.prune()
+    task.prune(task.study.pruning)
     assert len(first.weight) < 16
     torch.testing.assert_close(task.eval()(images), before)

@@ -39,8 +39,8 @@ from tests.made_up import (
         ("lung-ct-patches", "class-folders", {"nodule": 1069, "other": 5415}, 0, 0),
     ],
 )
-def test_real_sets(real_data, name, layout, labels, patients, masks):
-    result = api.check(real_data / name)
+def test_real_sets(real_data, name, layout, labels, patients, masks, on_slices):
+    result = api.check(real_data / name, study=on_slices)
     summary = result.summary()
     assert (result.layout, summary["labels"], summary["patients"]) == (layout, labels, patients)
     assert sum(len(case.masks) for case in result.cases) == masks
@@ -188,7 +188,7 @@ def test_node21(data):
     assert np.array_equal(mask_of(cases["n1"]), lesion())
 
 
-def test_lidc_takes_what_half_of_the_readers_marked(data):
+def test_lidc_takes_what_half_of_the_readers_marked(data, on_slices):
     slices = write_scan(data / "LIDC-IDRI-9001")
 
     def roi(x0, y0, x1, y1, inclusion="TRUE"):
@@ -206,7 +206,7 @@ def test_lidc_takes_what_half_of_the_readers_marked(data):
     )
     header = f"<ResponseHeader><SeriesInstanceUid>{slices[0].SeriesInstanceUID}</SeriesInstanceUid></ResponseHeader>"
     write(data / "xml" / "069.xml", f'<LidcReadMessage xmlns="http://www.nih.gov">{header}{sessions}</LidcReadMessage>')
-    cases = checked(data, "lidc-idri").cases
+    cases = checked(data, "lidc-idri", study=on_slices).cases
     assert [case.label for case in cases] == ["normal", "benign", "normal", "normal"]
     assert np.array_equal(mask_of(cases[1]), lesion() & ~lesion(13, 8, 15, 10))
 

@@ -50,8 +50,11 @@ def test_a_study_reads_the_same_as_people_type_it(tmp_path, encoding):
     path = tmp_path / "s.yaml"
     text = "Dataset: 007\r\nBatch size: 4\r\nSTRATEGY: FedBN\r\nLabels: [No, Bénin]\r\nEncryption: No\r\nseed:\r\n"
     path.write_bytes((text + "Optimizer: {learning-rate: 1e-3}").encode(encoding))
-    assert load_study(path) == Study(
-        name="s", dataset="007", batch_size=4, strategy="fedbn", labels=("no", "bénin"), encryption=False
+    assert (
+        load_study(path).model_dump()
+        == Study(
+            name="s", dataset="007", batch_size=4, strategy="fedbn", labels=("no", "bénin"), encryption=False
+        ).model_dump()
     )
 
 
@@ -72,10 +75,10 @@ def test_any_setting_gives_a_study_or_a_clear_error(key, text):
 def test_resuming_allows_more_rounds_and_names_any_other_change():
     earlier = load_study("demo")
     longer = load_study("demo", ["rounds=99"])
-    longer.refuse_changes_from(earlier)
+    longer.refuse_changes_from(earlier.record())
     assert longer.fingerprint == earlier.fingerprint != load_study("demo", ["seed=1"]).fingerprint
     with pytest.raises(StudyError, match=r"model\.width was 8 and is now 4; rounds was 10 and is now 2"):
-        load_study("demo", ["model.width=4", "rounds=2"]).refuse_changes_from(earlier)
+        load_study("demo", ["model.width=4", "rounds=2"]).refuse_changes_from(earlier.record())
 
 
 def test_an_emptied_list_of_approved_studies_approves_none(tmp_path):

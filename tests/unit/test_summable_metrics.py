@@ -9,7 +9,7 @@ from pycocotools.cocoeval import COCOeval
 from scipy import linalg, special, stats
 from sklearn import metrics
 
-from fedscan.config.study import Study
+from fedscan.config.target import Target
 from fedscan.metrics.classification import ClassificationMetric
 from fedscan.metrics.detection import Boxes, DetectionMetric, score_boxes
 from fedscan.metrics.estimates import columns_of
@@ -19,8 +19,8 @@ from fedscan.metrics.summable import CaseCounts, part_of
 from fedscan.tasks.detection.merging import merge_boxes
 
 LABELS = ("normal", "benign", "malignant")
-CLASSES = ClassificationMetric(Study(dataset="d", task="classification", labels=LABELS))
-BOXES = DetectionMetric(Study(dataset="d", task="detection", labels=LABELS))
+CLASSES = ClassificationMetric(Target(classes=LABELS, positive=("malignant",)))
+BOXES = DetectionMetric(Target(classes=LABELS[1:]))
 
 
 def answers(random, cases, *, classes=(0, 1, 2), shift=0, skill=1.5):
@@ -83,7 +83,7 @@ def test_the_threshold_comes_from_validation_and_the_summary_holds_the_test():
     threshold = CLASSES.choose_threshold(part_of(tallied(validation).counts(draws=False), "exact/"))
     false, true, cuts = metrics.roc_curve(validation["truth"] == 2, validation["probabilities"][:, 2])
     assert (true - false)[np.abs(cuts - threshold).argmin()] > (true - false).max() - 0.015
-    summary = ClassificationMetric(CLASSES.study, threshold).summary(summed([test]), 5)
+    summary = ClassificationMetric(CLASSES.target, threshold=threshold).summary(summed([test]), 5)
     is_flagged, is_malignant = test["probabilities"][:, 2] >= threshold, test["truth"] == 2
     assert summary.scores["sensitivity"].value == pytest.approx(is_flagged[is_malignant].mean())
     assert summary.scores["specificity"].value == pytest.approx(1 - is_flagged[~is_malignant].mean())
@@ -105,7 +105,7 @@ def test_intervals_cover_the_true_auc_when_patients_have_many_images():
 
 def test_each_stratum_is_scored_by_itself():
     values, strata = answers(np.random.default_rng(0), 80), ["40x", "100x"] * 40
-    metric = ClassificationMetric(CLASSES.study.model_copy(update={"strata": ("40x", "100x", "200x")}))
+    metric = ClassificationMetric(CLASSES.target, ("40x", "100x", "200x"))
     scores = tallied(values, metric, strata=strata).estimates()
     assert scores["accuracy@40x"].value == np.mean((values["probabilities"].argmax(axis=1) == values["truth"])[::2])
     assert "accuracy@200x" not in scores

@@ -1,21 +1,27 @@
 """Checking a dataset."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from fedscan.api.sites import dataset_at
-from fedscan.config.study import Study, load_study
+from fedscan.config.cohort import Cohort
+from fedscan.config.study import load_study
 from fedscan.data.case import SPLITS, Case, DataIssue
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Check:
+    """What `check` found in a dataset."""
+
     layout: str
     cases: list[Case]
     findings: list[DataIssue]
     near_duplicates: int
+    structures: dict[str, int]  # The cases that hold each. One with no name goes by its value or its colour.
+    channels: int
 
     def summary(self) -> dict[str, Any]:
         """What `check --json` prints."""
@@ -23,14 +29,20 @@ class Check:
             "layout": self.layout,
             "usable": len(self.cases),
             "left_out": sum(issue.left_out for issue in self.findings),
+            "volumes": sum(case.is_volume for case in self.cases),
+            "channels": self.channels,
+            "structures": self.structures,
             "with_masks": sum(case.is_marked for case in self.cases),
             "patients": len({case.patient for case in self.cases} - {""}),
             "groups": len({case.group for case in self.cases}),
             "near_duplicates": self.near_duplicates,
-            "labels": Counter(sorted(case.label for case in self.cases)),
-            "splits": {split: Counter(sorted(c.label for c in self.cases if c.split == split)) for split in SPLITS},
+            "labels": self._labels(SPLITS),
+            "splits": {split: self._labels([split]) for split in SPLITS},
             "findings": [asdict(issue) | {"file": str(issue.file)} for issue in self.findings],
         }
+
+    def _labels(self, splits: Sequence[str]) -> Counter[str]:
+        return Counter(sorted(label for case in self.cases if case.split in splits for label in case.labels or [""]))
 
 
 def check(
@@ -41,23 +53,29 @@ def check(
     preview: str | Path | None = None,
 ) -> Check:
     """Recognises the layout and decodes every image. Cases are split as the study, or any by default, would."""
-    from fedscan.data.index import survey
+    from fedscan.data.index import build_index
     from fedscan.data.manifest import refuse_replacing_a_source, write_manifest
     from fedscan.data.preview import write_previews
     from fedscan.layouts import recognise
 
-    loaded = load_study(study) if study else Study(dataset="any")
-    dataset = dataset_at(data, loaded)
-    layout, listing = recognise(dataset.path)
+    cohort = load_study(study).cohort if study else Cohort()
+    dataset = dataset_at(data, cohort.dataset)
+    layout, listing = recognise(dataset.path, slices=cohort.slices)
     if manifest:
         refuse_replacing_a_source(Path(manifest), dataset.path)
-    surveyed = survey(listing, dataset, loaded)
+    index = build_index(listing, dataset, cohort)
     if preview:
-        write_previews(surveyed.cases, Path(preview))
-    if manifest and surveyed.cases:
-        write_manifest(Path(manifest), surveyed.cases)
+        write_previews(index.usable, Path(preview))
+    if manifest and index.cases:
+        write_manifest(Path(manifest), index.cases)
+    structures = Counter(name for item in index.usable for name in set(map(index.names.rename, item.structures)))
     return Check(
-        layout=layout, cases=surveyed.cases, findings=surveyed.findings, near_duplicates=surveyed.near_duplicates
+        layout=layout,
+        cases=index.cases,
+        findings=index.findings,
+        near_duplicates=index.near_duplicates,
+        structures=dict(sorted(structures.items())),
+        channels=max((len(item.channels) for item in index.usable), default=0),
     )
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from fedscan.artifacts.requests import Request, RequestAnswer, RequestKey
 from fedscan.config.site import refuse_bad_site_names
 from fedscan.config.study import load_study
+from fedscan.config.target import Target
 from fedscan.errors import FedscanError, RunError
 from fedscan.files import refuse_existing, refuse_occupied, write_atomically
 
@@ -13,28 +14,28 @@ from fedscan.files import refuse_existing, refuse_occupied, write_atomically
 def request(study: str | Path, inputs: Sequence[str | Path], out: str | Path, *, settings: Sequence[str] = ()) -> Path:
     """Encrypts the images' features under a new key. `study` may also be a model's folder, or its `model.json`."""
     from fedscan.artifacts.model import CARD_FILE, ModelCard, load_model
-    from fedscan.data.naming import output_stems
-    from fedscan.predict.inputs import list_images
+    from fedscan.data.naming import case_stems
+    from fedscan.predict.inputs import inputs_for
+    from fedscan.tasks import task_kind
 
-    source, folder = Path(study), Path(out)
-    card, weights = load_model(source) if source.is_dir() else (None, None)
-    loaded = (
-        card.study
-        if card
-        else ModelCard.read(source).study
-        if source.name == CARD_FILE
-        else load_study(source, settings)
-    )
-    stems = output_stems(list_images([Path(path) for path in inputs]))
+    source, folder, weights = Path(study), Path(out), None
+    if source.is_dir():
+        card, weights = load_model(source)
+    elif source.name == CARD_FILE:
+        card = ModelCard.read(source)
+    else:
+        loaded = load_study(source, settings)
+        card = (kind := task_kind(loaded.task)).model_card(loaded, kind.plan(loaded, {}))
+    stems = case_stems(inputs_for(card.preprocessing, [Path(path) for path in inputs]))
     refuse_occupied(folder)
 
     from fedscan.predict.pipeline import read_inputs
     from fedscan.predict.requests import make_request, refuse_unserved
-    from fedscan.tasks import build_task, trained_task
+    from fedscan.tasks import trained_task
 
-    refuse_unserved(loaded, source)
-    task = trained_task(card, weights) if card and weights else build_task(loaded, start=True)
-    sealed, key = make_request(task, read_inputs(stems, loaded))
+    refuse_unserved(card, source)
+    task = trained_task(card, weights) if weights else task_kind(card.task).module_for(card)(card, start=True)
+    sealed, key = make_request(task, read_inputs(stems, card))
     write_atomically(folder / RequestKey.FILE, key.model_dump_json(), private=True)
     sealed.write(folder / Request.FILE)
     return folder / Request.FILE
@@ -85,6 +86,8 @@ def read_answer(key: str | Path, answer: str | Path, out: str | Path) -> Path:
         raise FedscanError(f"{answer}: is damaged. Ask the site for it again.")
     rows = zip(held.images, softmax(logits, axis=1).tolist(), strict=True)
     write_probabilities(
-        table, [Classified(Case.of(image=image, frame=frame), [row]) for (image, frame), row in rows], sealed.labels
+        table,
+        [Classified(Case.of(image=image, frame=frame), [row]) for (image, frame), row in rows],
+        Target(classes=sealed.labels),
     )
     return table

@@ -15,7 +15,7 @@ from fedscan.data.case import SYNTHETIC_NOTICE
 from fedscan.errors import FedscanError, RunError, StudyError
 from fedscan.federation.export import plan_job, write_job, write_starting_weights
 from fedscan.federation.job import APP, JOB_FILE, Job, Simulation
-from fedscan.federation.simulation import JOB_FOLDER, run_simulator
+from fedscan.federation.simulation.launch import JOB_FOLDER, run_simulator
 from fedscan.files import private_folder, refuse_occupied, write_atomically
 
 _DEMO_DATA = "data"
@@ -33,7 +33,7 @@ def export(
     preflight: bool = False,
 ) -> Job:
     """Writes an NVFlare job. With `resume` it updates one, which then continues its run."""
-    loaded, folder = load_study(study, settings), Path(out)
+    loaded, folder = load_study(study, settings, resuming=resume), Path(out)
     job = plan_job(
         loaded,
         Simulation(sites=named_sites(sites, loaded)) if sites else None,
@@ -60,7 +60,7 @@ def simulate(
     on_progress: Progress = lambda results: None,
 ) -> Results:
     """Runs a study in NVFlare's simulator. `sites` maps names to data, or says how many to deal `data` out to."""
-    loaded, run = load_study(study, settings), Path(out).expanduser().resolve()
+    loaded, run = load_study(study, settings, resuming=resume), Path(out).expanduser().resolve()
     if isinstance(sites, int) != (data is not None) or (skew and data is None):
         raise StudyError("Give either --site NAME=DATA for each site, or --data DATA with --sites N and any --skew.")
     datasets = dealt_sites(sites, run / "dealt") if isinstance(sites, int) else named_sites(sites, loaded)

@@ -26,6 +26,8 @@ _MOST_SAMPLES = 999_999
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Evaluation:
+    """A model's scores on a dataset."""
+
     scores: "Scores"
     catalogue: "Catalogue"
     cases: int
@@ -45,6 +47,8 @@ class Evaluation:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Prediction:
+    """What `predict` wrote."""
+
     images: list[Any]  # Each has its `case`, and its `mask`, `probabilities` or `boxes`.
     table: Path
     summary: str
@@ -53,28 +57,36 @@ class Prediction:
 
 def evaluate(model: str | Path, data: str | Path, *, split: str | None = None) -> Evaluation:
     """Scores a model on all of a labelled dataset, or on one split as the model's study would make it."""
-    from fedscan.layouts import index_dataset, recognise
-    from fedscan.metrics.catalogue import catalogue_of
+    from fedscan.layouts import index_dataset
+    from fedscan.tasks import task_kind, trained_task
 
     if split not in (None, *SPLITS):
         raise StudyError(f"'{split}' is not a split. {suggest(str(split), SPLITS)}")
     card, weights = _predictor(Path(model))
-    dataset = dataset_at(data, card.study)
-    recognise(dataset.path)  # A wrong path should not wait for PyTorch.
+    index = index_dataset(dataset_at(data, card.cohort.dataset), card.cohort)  # A wrong path does not wait for PyTorch.
+    index = index.suited_to(lambda item: task_kind(card.task).require(item, card.cohort, card.inference))
+    if not (cases := len(index.usable if split is None else index.of_split(split))):
+        raise DataError(f"{data}: has no case to score. {next(iter(index.findings), 'Choose another split.')}")
+    files = 1 if card.preprocessing.colour else card.preprocessing.channels
+    if found := {len(item.channels) for item in index.usable} - {files}:
+        raise DataError(f"{data}: has cases of {min(found)} channels, and the model takes {files}. Name other data.")
+    outside, held = index.structures_outside(card.target), {name for item in index.usable for name in item.structures}
+    if outside and len(outside) == len(held):
+        raise DataError(
+            f"{data}: its masks hold {', '.join(sorted(held))}, and the model knows {', '.join(card.classes)}. "
+            "Name a site file whose 'label_map' maps them."
+        )
 
-    from fedscan.tasks import trained_task
-    from fedscan.tasks.dataset import CaseDataset
+    from fedscan.training import loops
+    from fedscan.training.datamodule import SiteDataModule
 
     task = trained_task(card, weights)
-    survey = index_dataset(dataset, card.study, task)
-    if not (shelf := CaseDataset.of([survey], split)):
-        raise DataError(f"{data}: has no case to score. {next(iter(survey.findings), 'Choose another split.')}")
     return Evaluation(
-        scores=task.score(task.shelve(shelf), final=True).estimates(),
-        catalogue=catalogue_of(card.study),
-        cases=len(shelf),
-        findings=survey.findings,
-        in_true_regions=card.study.uses_true_regions,
+        scores=loops.test(task, SiteDataModule(task, [index], test_split=split)).estimates(),
+        catalogue=task.catalogue,
+        cases=cases,
+        findings=[*index.findings, *outside],
+        in_true_regions=card.inference.uses_true_regions,
     )
 
 
@@ -88,31 +100,30 @@ def predict(
     gmm: bool = False,
     on_progress: Progress = lambda done, total: None,
 ) -> Prediction:
-    """Writes each image's mask, class or boxes, with a picture. An unreadable image becomes a finding."""
-    from fedscan.data.naming import existing_outputs, output_stems
-    from fedscan.predict.inputs import list_images
+    """Writes each image's or volume's mask, class or boxes, with a picture. An unreadable one becomes a finding."""
+    from fedscan.data.naming import case_stems, existing_outputs
+    from fedscan.predict.inputs import inputs_for
 
     card, weights = _predictor(Path(model))
-    study, folder = card.study, Path(out)
-    stems = output_stems(list_images([Path(path) for path in inputs]))
-    given = _given_boxes(card, model, list(stems), box, boxes)
-    if gmm and study.task != "segmentation":
-        raise StudyError(f"{model}: draws no masks for --gmm to threshold. Leave it out.")
-    refuse_existing([table := folder / _INDEX_FILES[study.task], *existing_outputs(folder, stems.values())])
+    folder, stems = Path(out), case_stems(inputs_for(card.preprocessing, [Path(path) for path in inputs]))
+    given = _given_boxes(card, model, [case.image for case in stems], box, boxes)
+    if gmm and not (card.task == "segmentation" and len(card.classes) == 1 and not card.preprocessing.takes_volumes):
+        raise StudyError(f"{model}: draws no 2D masks of one class for --gmm to threshold. Leave it out.")
+    refuse_existing([table := folder / _INDEX_FILES[card.task], *existing_outputs(folder, stems.values())])
 
-    from fedscan.predict.pipeline import read_inputs
-    from fedscan.predict.writers import writer_for
+    from fedscan.predict.writers import writer_of
     from fedscan.tasks import trained_task
 
-    writer = writer_for(trained_task(card, weights), card, stems, gmm=gmm)
+    task = trained_task(card, weights)
+    writer = writer_of(task)(task, stems, folder, given, gmm)
     folder.mkdir(parents=True, exist_ok=True)
     images, findings, done = list[Any](), list[DataIssue](), set()
-    for result in writer.each(read_inputs(stems, study, given), folder):
+    for result in writer.each():
         (findings if isinstance(result, DataIssue) else images).append(result)
         done.add(result.file if isinstance(result, DataIssue) else result.case.image)
-        on_progress(len(done), len(stems))
+        on_progress(min(len(done), len(stems)), len(stems))
     summary = writer.index(table, images)
-    return Prediction(images=images, table=table, summary=summary, findings=[*findings, *writer.extras(images, folder)])
+    return Prediction(images=images, table=table, summary=summary, findings=[*findings, *writer.extras(images)])
 
 
 def generate(
@@ -130,10 +141,10 @@ def generate(
 
     own = Path(model, "sites", site)
     card, weights = load_model(own if own.is_dir() else Path(model))
-    if card.study.task != "generation":
-        raise ModelError(f"{model}: is a model for {card.study.task}, and draws no images. Name a shared generator.")
-    if site not in card.study.sites:
-        raise StudyError(f"{model}: knows no site '{site}'. {suggest(site, card.study.sites)}")
+    if card.task != "generation":
+        raise ModelError(f"{model}: is a model for {card.task}, and draws no images. Name a shared generator.")
+    if site not in card.network.sites:
+        raise StudyError(f"{model}: knows no site '{site}'. {suggest(site, card.network.sites)}")
     if card.only_site not in (None, site):
         raise ModelError(f"{model}: shared only embeddings, so it draws only for {card.only_site}. Name {site}'s own.")
     if not (1 <= count <= _MOST_SAMPLES and seed >= 0):
@@ -142,7 +153,7 @@ def generate(
 
     from fedscan.predict.samples import write_samples
     from fedscan.tasks import trained_task
-    from fedscan.tasks.generation import GanModule
+    from fedscan.tasks.generation.module import GanModule
 
     task, files = trained_task(card, weights), list[Path]()
     assert isinstance(task, GanModule)
@@ -170,7 +181,7 @@ def _predictor(model: Path) -> tuple["ModelCard", "Weights"]:
     from fedscan.artifacts.model import load_model, model_folder
 
     card, weights = load_model(model)
-    if card.study.task != "generation":
+    if card.task != "generation":
         return card, weights
     for trained in filter(Path.exists, (model_folder(model).with_name(name) for name in TRIAL_MODELS.values())):
         return load_model(trained)
@@ -182,9 +193,9 @@ def _given_boxes(
 ) -> "GivenBoxes":
     from fedscan.predict.inputs import parse_box, read_boxes
 
-    if (box or boxes) and not card.study.uses_true_regions:
+    if (box or boxes) and not card.inference.uses_true_regions:
         raise StudyError(f"{model}: this model looks at whole images, and takes no box. Leave it out.")
-    if (box and boxes) or (card.preprocessing.roi_margin is not None and not (box or boxes)):
+    if (box and boxes) or (card.inference.roi_margin is not None and not (box or boxes)):
         raise StudyError(f"{model}: this model looks at a lesion in a box. Give --box x0,y0,x1,y1 or --boxes TABLE.")
     if box:
         return {image: [parse_box(box.split(","), "--box")] for image in images}

@@ -2,52 +2,76 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, computed_field, model_validator
 
 from fedscan import __version__
+from fedscan.artifacts.format1 import migrated_card
 from fedscan.artifacts.record import Record
 from fedscan.artifacts.weights import Weights, load_weights, save_weights
-from fedscan.config.sections import Network
-from fedscan.config.study import Study
+from fedscan.config.cohort import Cohort
+from fedscan.config.model_spec import ModelSpec
+from fedscan.config.preprocessing import Preprocessing
+from fedscan.config.target import Target
+from fedscan.metrics.summable import Threshold
 
 CARD_FILE, WEIGHTS_FILE = "model.json", "model.safetensors"
 OWN_MODEL, GLOBAL_MODEL, UNPRUNED_MODEL, ENSEMBLE_MODEL = "model", "global-model", "unpruned-model", "ensemble-model"
 
 
-class Preprocessing(BaseModel):
-    """In the order applied."""
+class Inference(BaseModel):
+    """How a network's outputs become answers."""
 
-    channels: Literal["grey", "rgb"] = "grey"
-    window: tuple[float, float] | None  # In HU for CT and SUV for PET. Null takes the file's own, or all values.
-    roi_margin: int | None  # Pixels kept around a given box. Null takes the whole image.
-    image_size: int
-    resize: Literal["area, or bilinear when enlarging"] = "area, or bilinear when enlarging"
-    intensity: Literal["zero mean and unit variance in each image"] = "zero mean and unit variance in each image"
+    precision: Literal["auto", "fp32"] = "auto"
+    average_flips: bool = True
+    lesion_threshold: float = 0.5
+    roi_margin: int | None = None  # Pixels kept around a given box. Null takes the whole image.
+    patch_size: int | None = None  # The side of the square that a classifier cuts around a given box.
+    gmm: bool = False
+    draws_masks: bool = False  # A generator's second channel is a mask.
+    fixed_features: bool = False  # The backbone is frozen and saw no augmentation.
+
+    @property
+    def uses_true_regions(self) -> bool:
+        return self.roi_margin is not None or self.patch_size is not None
 
 
 class ModelCard(Record):
-    fedscan: str = __version__
-    network: Network
-    classes: tuple[str, ...]
-    preprocessing: Preprocessing
-    study: Study
-    synthetic: bool = False
-    threshold: float | None = None  # For the positive classes' probability, chosen on validation cases.
-    only_site: str | None = None  # The one site that a generator which was never averaged can draw for.
+    """`model.json`. Predicting and scoring read nothing else."""
 
+    format: Literal[2] = 2  # type: ignore[assignment]
+    fedscan: str = __version__
+    name: str
+    network: ModelSpec
+    target: Target
+    preprocessing: Preprocessing
+    inference: Inference = Inference()
+    cohort: Cohort = Cohort()
+    strata: tuple[str, ...] = ()
+    synthetic: bool = False
+    threshold: Threshold = None  # Chosen on validation cases.
+    only_site: str | None = None  # The one site that a generator which was never averaged can draw for.
+    # For the record only: the keys that were planned, and all of the study's.
+    plan: dict[str, Any] = Field(default_factory=dict)
+    study: dict[str, Any] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
     @classmethod
-    def of(cls, study: Study, *, synthetic: bool = False) -> Self:
-        preprocessing = Preprocessing(
-            channels="rgb" if study.colour else "grey",
-            window=study.window,
-            roi_margin=study.segmentation.roi_margin if study.task == "segmentation" else None,
-            image_size=study.image_size,
-        )
-        return cls(
-            network=study.model, classes=study.classes, preprocessing=preprocessing, study=study, synthetic=synthetic
-        )
+    def _from_format_1(cls, card: Any) -> Any:
+        try:
+            return migrated_card(card) if isinstance(card, dict) and card.get("format") == 1 else card
+        except (KeyError, TypeError) as error:
+            raise ValueError(f"it lacks {error}") from None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.target.classes
+
+    @property
+    def task(self) -> str:
+        return self.network.task
 
 
 def save_model(folder: Path, card: ModelCard, weights: Weights) -> None:

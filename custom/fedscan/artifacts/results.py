@@ -5,9 +5,13 @@ from typing import Literal
 from pydantic import BaseModel, Field, computed_field
 
 from fedscan import __version__
+from fedscan.artifacts import format1
+from fedscan.artifacts.plan import Plan
 from fedscan.artifacts.record import Record
+from fedscan.artifacts.settings import RunSettings
+from fedscan.artifacts.summary import DatasetSummary
 from fedscan.config.document import Name
-from fedscan.config.study import Study
+from fedscan.config.target import Target
 from fedscan.metrics.catalogue import Catalogue, catalogue_of
 from fedscan.metrics.estimates import Scores
 from fedscan.metrics.summable import Summary
@@ -34,18 +38,6 @@ class Round(BaseModel):
     bytes_relayed: int = 0  # To and from those.
     loss: dict[Name, float] = {}
     validation: dict[Name, Scores] = {}  # Of this round's average, so it arrives during the next.
-
-
-class DatasetSummary(BaseModel):
-    """What a site says about its data."""
-
-    cases: dict[str, int]  # By split.
-    left_out: dict[str, int] = {}  # By cause.
-    labels: dict[str, int] = {}
-    widths: list[int] = []  # The 10th, 50th and 90th percentiles.
-    heights: list[int] = []
-    intensities: list[float] = []  # Shares of the pixels, from black to white.
-    can_learn: list[str] = []  # The tasks that it has labels or masks for.
 
 
 class Spending(BaseModel):
@@ -82,7 +74,8 @@ class SiteResults(BaseModel):
 class Results(Record):
     fedscan: str = __version__
     run: Name
-    study: Study
+    study: RunSettings
+    plan: Plan | None = None
     simulated: bool = False
     synthetic: bool = False
     preflight: bool = False  # The sites only described their data.
@@ -98,8 +91,17 @@ class Results(Record):
     stages: dict[str, "Results"] = Field(default_factory=dict)  # Folds, and a generator's trials.
 
     @property
+    def target(self) -> Target:
+        return self.plan.target if self.plan else format1.target_of(self.study.model_dump())
+
+    @property
+    def has_volumes(self) -> bool:
+        return bool(self.plan and self.plan.preprocessing.takes_volumes)
+
+    @property
     def catalogue(self) -> Catalogue:
-        return catalogue_of(self.study)
+        study = self.study
+        return catalogue_of(study.task, self.target, study.strata, volumes=self.has_volumes)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -116,7 +118,7 @@ class Results(Record):
 
     def overall(self, model: str) -> Scores:
         """AUC and AP over all the sites are never a mean of the sites' own."""
-        if self.study.task in ("classification", "detection"):
+        if self.catalogue.is_summed:
             return self.together[model].scores if model in self.together else {}
         return self.catalogue.across_sites(site.scores_of(model, name) for name, site in self.sites.items())
 

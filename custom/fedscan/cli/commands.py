@@ -234,7 +234,7 @@ def predict(
 
     with display.counting("Predicting") as on_progress:
         prediction = api.predict(model, inputs, out, box=box, boxes=boxes, gmm=gmm, on_progress=on_progress)
-    print(f"Answered {len(prediction.images)} images, as listed in {prediction.table}. {prediction.summary}")
+    print(f"Answered {len(prediction.images)} inputs, as listed in {prediction.table}. {prediction.summary}")
     if prediction.findings:
         raise DataError("\n".join(["Some results could not be written.", *map(str, prediction.findings)]))
 

@@ -14,15 +14,17 @@ from fedscan.api.checking import Check
 from fedscan.api.using import Evaluation
 from fedscan.artifacts.results import OWN, Results
 from fedscan.data.case import SPLITS, DataIssue
+from fedscan.data.label_maps import BINARY_VALUES
 from fedscan.metrics.catalogue import Catalogue
 from fedscan.metrics.estimates import Estimate, Scores
 from fedscan.report.folds import fold_rows
+from fedscan.report.plan import plan_rows
 from fedscan.report.verdict import headline, warnings
 
 # Without markup, a file named [red] is just a file.
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
-_LINES_OF_EXAMPLES = 16
+_LINES_OF_EXAMPLES, _MOST_CLASS_COLUMNS = 16, 2
 _REGION_WARNING = "Scored in regions cut with the true mask, so not comparable with whole-image scores."
 
 
@@ -66,6 +68,8 @@ def outcome(results: Results, run: Path) -> None:
     columns = {"All sites": results.overall(OWN)} | {name: s.models.get(OWN, {}) for name, s in results.sites.items()}
     catalogue = results.catalogue
     deciding = [name for name in catalogue.headlines if name in columns["All sites"]]
+    if 1 < len(results.target.numbers) <= _MOST_CLASS_COLUMNS:
+        deciding += [f"dice:{name}" for name in results.target.classes]
     table = _table(f"Test, round {results.best_round}", *(catalogue[name].title for name in deciding))
     for title, scores in columns.items():
         table.add_row(title, *(_figure(scores.get(name)) for name in deciding))
@@ -87,9 +91,12 @@ def dataset(checked: Check) -> None:
     summary = checked.summary()
     patients = f"{summary['patients']} patients" if summary["patients"] else "no patient ids"
     console.print(f"Layout: {checked.layout}")
-    console.print(
-        f"Usable: {summary['usable']} images, {summary['with_masks']} with masks. Left out: {summary['left_out']}."
-    )
+    counts = {"images": summary["usable"] - summary["volumes"], "volumes": summary["volumes"]}
+    usable = " and ".join(f"{count} {kind}" for kind, count in counts.items() if count) or "0 images"
+    channels = f" of {checked.channels} channels" if checked.channels > 1 else ""
+    console.print(f"Usable: {usable}{channels}, {summary['with_masks']} with masks. Left out: {summary['left_out']}.")
+    if not checked.structures.keys() <= BINARY_VALUES:
+        console.print(f"In the masks: {', '.join(f'{name} ({count})' for name, count in checked.structures.items())}.")
     console.print(f"Groups: {summary['groups']}, from {patients} and {checked.near_duplicates} near-duplicates.")
     table = _table("Label", *SPLITS, "all")
     for label, count in summary["labels"].items():
@@ -99,7 +106,7 @@ def dataset(checked: Check) -> None:
 
 
 def evaluation(result: Evaluation, split: str | None) -> None:
-    table = _table("Score", "Value (95% interval)", "Images")
+    table = _table("Score", "Value (95% interval)", "Cases")
     for name in (name for name in result.catalogue if name in result.scores):
         table.add_row(result.catalogue[name].title, _figure(result.scores[name]), str(result.scores[name].cases))
     console.print(table)
@@ -131,6 +138,7 @@ def _news(results: Results) -> Iterator[str]:
         left_out = "".join(f"; {count} left out ({cause})" for cause, count in site.data.left_out.items())
         yield f"{name}: {cases}{left_out}{left_out and f', named in sites/{name}/findings.csv'}"
     yield from (f"{name} is not taking part: {reason}" for name, reason in results.absent.items())
+    yield from (f"Plan, {title.lower()}: {text}" for title, text in plan_rows(results).items())
     yield from _rounds(results)
     for name, stage in results.stages.items():
         yield from (f"{name}: {line}" for line in _rounds(stage))
@@ -147,7 +155,9 @@ def _rounds(results: Results) -> Iterator[str]:
 
 
 def _deciding(catalogue: Catalogue, scores: Scores) -> str:
-    figures = [f"{catalogue[name].title} {e.value:.3f}" for name, e in scores.items() if catalogue[name].merit]
+    figures = [
+        f"{catalogue[name].title} {e.value:.3f}" for name, e in scores.items() if catalogue[name].selection_weight
+    ]
     return f" Validation: {'; '.join(figures)}" if figures else ""
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from fedscan import registry
 from fedscan.config.document import is_edge
 
 if TYPE_CHECKING:
@@ -12,8 +13,9 @@ MAX_GENERATOR_SITES = 32  # Each site holds a discriminator for every other.
 
 
 def conflicts(study: "Study") -> Iterator[str]:
-    for rules in (_of_any_study(study), _of_the_task(study), _of_privacy(study)):
+    for rules in (_of_any_study(study), _of_the_task(study), _of_volumes(study), _of_privacy(study)):
         yield from (reason for is_broken, reason in rules if is_broken)
+    yield from registry.load("fedscan.strategies", study.strategy).STRATEGY.conflicts(study)
 
 
 def _of_any_study(study: "Study") -> Iterator[tuple[object, str]]:
@@ -49,7 +51,7 @@ def _of_the_task(study: "Study") -> Iterator[tuple[object, str]]:
         "classification needs at least two 'labels', such as [benign, malignant]. 'fedscan check' lists a dataset's.",
     )
     yield (
-        task == "detection" and not study.classes,
+        task == "detection" and not set(study.labels) - {"normal"},
         "detection needs 'labels' with a kind of lesion, such as [normal, benign, malignant], or just [lesion].",
     )
     yield (
@@ -67,13 +69,12 @@ def _of_the_task(study: "Study") -> Iterator[tuple[object, str]]:
             f"it has keys under '{owner}' and names no task, so it would train {task}. Write 'task: {owner}'.",
         )
     by_case = task in ("classification", "detection")
-    yield study.colour and not by_case, f"{task} works on grey images. Remove 'colour'."
     yield study.strata and not by_case, f"{task} gives no scores by stratum. Remove 'strata'."
     yield study.balance == "weights" and task != "classification", "'balance: weights' needs classification."
     if task != "generation":
         return
     yield size not in (32, 64, 128, 256), f"'image_size' cannot be {size}. A generator draws 32, 64, 128 or 256 px."
-    yield study.strategy == "fedbn", "the generator has no BatchNorm layer for fedbn to keep local. Use fedavg."
+    yield study.colour, "a generator draws grey images. Remove 'colour'."
     yield len(study.sites) > MAX_GENERATOR_SITES, f"a shared generator serves at most {MAX_GENERATOR_SITES} sites."
     unused = {"pruning": study.pruning, "warm_up_passes": study.warm_up_passes, "balance": study.balance != "none"}
     for key, value in (
@@ -82,13 +83,19 @@ def _of_the_task(study: "Study") -> Iterator[tuple[object, str]]:
         yield value, f"'{key}' does not apply to a generator. Remove it."
 
 
+def _of_volumes(study: "Study") -> Iterator[tuple[object, str]]:
+    axes = sorted("RLAPSI".find(letter) // 2 for letter in study.orientation or "RAS")
+    yield axes != [0, 1, 2], "'orientation' has one of R or L, of A or P, and of S or I, such as RAS."
+    dims = {len(sides) for sides in (study.patch_size, study.spacing_mm) if sides} | {study.spatial_dims} - {None}
+    yield len(dims) > 1, "'patch_size' and 'spacing_mm' each need one number for each of 'spatial_dims'."
+
+
 def _of_privacy(study: "Study") -> Iterator[tuple[object, str]]:
     if not study.privacy:
         return
     outside_the_budget = "trains on the same images outside the privacy budget"
     reasons = {
         "balance=none": (study.balance != "none", "oversampling or balancing changes how much one image counts"),
-        "strategy=fedavg": (study.strategy == "fedbn", "BatchNorm mixes images, so none is left for fedbn to keep"),
         "warm_up_passes=0": (study.warm_up_passes, f"the warm-up {outside_the_budget}"),
         "fine_tune_epochs=0": (study.fine_tune_epochs, f"fine-tuning {outside_the_budget}"),
         "ensemble=false": (study.ensemble, f"an ensemble {outside_the_budget}"),

@@ -1,9 +1,11 @@
 """The groups of keys in a study file. docs/studies.md describes each key."""
 
+import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import Field, JsonValue, StringConstraints, field_validator, model_validator
 
 from fedscan.config.document import Section
 
@@ -20,9 +22,26 @@ class Network(Section):
     drop_path: float = Field(0, ge=0, lt=1)
     frozen: bool = False
     pretrained: bool = True
+    args: dict[str, JsonValue] = Field(default_factory=dict)
     # Paths on the coordinator's machine. They are read on export, and never travel.
     weights: Path | None = Field(None, exclude=True)
     start_from: Path | None = Field(None, exclude=True)
+
+    @field_validator("args")
+    @classmethod
+    def _read_as_yaml(cls, args: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        """No schema says what type each has, and a study file's values arrive as text."""
+        return {name: _typed(value) for name, value in args.items()}
+
+
+def _typed(value: JsonValue) -> JsonValue:
+    if isinstance(value, list):
+        return list(map(_typed, value))
+    if isinstance(value, dict):
+        return {key: _typed(held) for key, held in value.items()}
+    with suppress(ValueError):
+        return json.loads(value.lower()) if isinstance(value, str) else value
+    return value
 
 
 class Optimizer(Section):

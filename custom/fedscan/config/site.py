@@ -19,6 +19,7 @@ class Dataset(Section):
     path: Path
     label_map: dict[Label, Label] = Field(default_factory=dict)
     exclude_patients: tuple[Annotated[str, Field(min_length=1)], ...] = ()
+    unannotated: tuple[Label, ...] = ()  # Structures that nobody outlined here, which are then not background.
 
     @model_validator(mode="before")
     @classmethod
@@ -83,6 +84,7 @@ class SiteFile(Section):
     policy: Policy = Policy()
     gpus: tuple[Annotated[int, Field(ge=0)], ...] | None = None  # By default the first, if there is one.
     threads: int | None = Field(None, ge=1, le=1024)  # By default, one for each core.
+    workers: int | None = Field(None, ge=0, le=64)  # Processes that draw patches. By default, as many as can help.
 
     def offer(self, name: str) -> Dataset:
         for offered, dataset in self.datasets.items():

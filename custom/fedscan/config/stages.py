@@ -62,6 +62,10 @@ def _trials(whole: Stage) -> list[Stage]:
         "batch_size": 32,
         "baselines": True,
         "quorum": 1,
+        # As the generator draws them: grey slices that keep no calibration.
+        "slices": True,
+        "colour": False,
+        "normalisation": "zscore",
     }
     return [
         Stage(Study(task=task, model=getattr(study.generation, key), **shared), whole.fold, task)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from fedscan.config.sections import SplitShares
 from fedscan.data.case import SPLITS, DataIssue, Split
-from fedscan.data.examine import IndexedCase, about
+from fedscan.data.decoding import IndexedCase, about
 from fedscan.data.groups import Links
 from fedscan.data.split import Group, split_by_fold, split_groups
 from fedscan.data.split_memory import SplitMemory

@@ -47,3 +47,9 @@ def class_weights(labels: NDArray[Any], classes: int) -> NDArray[np.float32]:
     sizes = np.bincount(labels, minlength=classes)
     weights = np.minimum(sizes.max() / sizes.clip(1), _MOST_REPEATS**2)
     return np.asarray(weights / (weights @ sizes) * len(labels), np.float32)
+
+
+def positive_weights(flags: NDArray[Any]) -> NDArray[np.float32]:
+    """For each of several labels, the weight that makes its cases count as much as the rest."""
+    positives = flags.sum(axis=0)
+    return np.asarray(((len(flags) - positives) / positives.clip(1)).clip(1, _MOST_REPEATS**2), np.float32)

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import pickle
+import shutil
 import sqlite3
 import threading
 import zlib
@@ -13,16 +14,25 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import filelock
+import numpy as np
+from numpy.typing import NDArray
 
 from fedscan.config.bundled import PACKAGE
 from fedscan.config.home import cache_folder, made_private
+from fedscan.data.case import Case
 from fedscan.data.parallel import map_in_parallel
 from fedscan.errors import DataError
+from fedscan.files import replacing
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 _FILE = "images.sqlite"
+_ARRAYS = "arrays"
 _STORED_AT_ONCE = 256
+_LARGE_BYTES = 2**19
+_PIXEL_FILES = {".mhd": (".raw", ".zraw"), ".nhdr": (".raw", ".raw.gz")}  # Beside their headers.
+
+Sample = dict[str, NDArray[Any]]  # What training keeps of a case.
 
 
 class Key(NamedTuple):
@@ -32,6 +42,14 @@ class Key(NamedTuple):
     @classmethod
     def of(cls, what: str, files: Iterable[Path]) -> "Key":
         return cls(_digest(what), _digest(repr([_code_version(), *map(_version_of, files)])))
+
+    @classmethod
+    def of_case(cls, what: str, case: Case) -> "Key":
+        """Who a case belongs to changes nothing in its pixels, so a folder and its manifests share what is cached."""
+        files = [*(file for image in case.images for file in image.files), *case.masks]
+        files += [file.with_suffix(end) for file in files for end in _PIXEL_FILES.get(file.suffix.lower(), ())]
+        read = case.images, case.is_volume, case.label_map, case.regions, case.window
+        return cls.of(f"{what} {read} {case.label} {case.subtype} {case.stratum}", files)
 
     def part(self, index: object) -> "Key":
         return Key(_digest(f"{self.name!r} {index}"), self.version)
@@ -55,20 +73,42 @@ class Cache:
         with self._connection() as connection, connection:
             connection.executemany("REPLACE INTO kept VALUES (?, ?, ?)", rows)
 
+    def put_sample(self, key: Key, sample: Sample) -> None:
+        """A volume gets a file of its own, so that a patch of it can be read without the rest."""
+        stored: dict[str, NDArray[Any] | Path] = dict(sample)
+        for name, array in sample.items():
+            if array.ndim > 3 and array.nbytes > _LARGE_BYTES:
+                stored[name] = path = self._path.with_name(_ARRAYS) / f"{key.name.hex()}-{name}.npy"
+                with replacing(path) as draft, draft.open("wb") as file:
+                    np.save(file, np.asfortranarray(array))
+        self.put([(key, stored)])
+
+    def get_sample(self, key: Key) -> Sample | None:
+        with suppress(FileNotFoundError):
+            if (stored := self.get(key)) is not None:
+                return {name: np.load(held, "r") if isinstance(held, Path) else held for name, held in stored.items()}
+        return None
+
     def recall(
         self,
         items: Sequence[Item],
         keys: Sequence[Key],
         compute: Callable[[Item, Key], Value],
         crashed: Callable[[Item], Value],
+        *,
+        are_large: bool = False,
+        serially: bool = False,
     ) -> list[Value]:
         """Each item's value, from the cache or else computed and stored."""
         values = [self.get(key) for key in keys]
         missing = [index for index, value in enumerate(values) if value is None]
         self._disconnect()  # SQLite's connections must not cross a fork.
-        computed = map_in_parallel(
-            lambda index: compute(items[index], keys[index]), missing, lambda index: crashed(items[index])
-        )
+
+        def work(index: int) -> Value:
+            return compute(items[index], keys[index])
+
+        in_parallel = map_in_parallel(work, missing, lambda index: crashed(items[index]), are_large=are_large)
+        computed = map(work, missing) if serially else in_parallel
         unstored = []
         for index, value in zip(missing, computed, strict=True):
             values[index] = value
@@ -101,10 +141,11 @@ class Cache:
 
 def clear_cache() -> int:
     """Gives the bytes freed."""
-    files = list(cache_folder().glob(f"{_FILE}*"))
+    files = [*cache_folder().glob(f"{_FILE}*"), *cache_folder().glob(f"{_ARRAYS}/*")]
     freed = sum(file.stat().st_size for file in files)
     for file in files:
         file.unlink()
+    shutil.rmtree(cache_folder() / _ARRAYS, ignore_errors=True)
     return freed
 
 
@@ -130,7 +171,9 @@ def _version_of(file: Path) -> tuple[int, ...]:
 @cache
 def _code_version() -> int:
     """Any change to how images are read or prepared outdates what was stored."""
-    files = sorted(file for layer in ("data", "layouts", "tasks") for file in (PACKAGE / layer).rglob("*.py"))
+    files = sorted(
+        file for layer in ("data", "layouts", "transforms", "tasks") for file in (PACKAGE / layer).rglob("*.py")
+    )
     return zlib.crc32(b"".join(file.read_bytes() for file in files))
 
 

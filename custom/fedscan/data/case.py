@@ -91,6 +91,11 @@ class Case:
         return self.images[0].files[0]
 
     @property
+    def source(self) -> Path:
+        """Its file, or the folder of its series."""
+        return self.image.parent if len(self.images[0].files) > 1 else self.image
+
+    @property
     def frame(self) -> int | None:
         return self.images[0].frame
 

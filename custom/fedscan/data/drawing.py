@@ -61,7 +61,13 @@ def png(picture: NDArray[Any], longest_side: int | None = None) -> bytes:
     return cv2.imencode(".png", picture)[1].tobytes()
 
 
+def shown_channels(image: Pixels) -> Pixels:
+    """Grey or colour. Of any other number of channels, the first."""
+    return image if image.ndim == 2 or image.shape[2] == 3 else image[..., 0]
+
+
 def _canvas(image: Pixels) -> NDArray[np.uint8]:
+    image = shown_channels(image)
     return np.asarray(
         cv2.cvtColor(to_8_bits(image), cv2.COLOR_GRAY2BGR if image.ndim == 2 else cv2.COLOR_RGB2BGR), np.uint8
     )

@@ -1,5 +1,7 @@
 """Finds images that are nearly the same picture."""
 
+from typing import Any
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +26,15 @@ def thumbnail(image: Pixels) -> Pixels:
     small = cv2.resize(image, (32, 32), interpolation=cv2.INTER_AREA)
     texture = (small - cv2.GaussianBlur(small, (0, 0), 4)).ravel()
     texture -= texture.mean()
+    return (texture / (np.linalg.norm(texture) or 1)).astype(np.float32)
+
+
+def volume_thumbnail(volume: NDArray[Any]) -> Pixels:
+    """A unit vector of its finest texture. Different patients' scans share their coarse anatomy, and not that."""
+    x, y, z = (
+        np.linspace(0.2 * side, 0.8 * side - 1, n).astype(int) for side, n in zip(volume.shape, (16, 8, 8), strict=True)
+    )
+    texture = np.sign(volume[np.ix_(x + 1, y, z)].astype(np.float32) - volume[np.ix_(x, y, z)]).ravel()
     return (texture / (np.linalg.norm(texture) or 1)).astype(np.float32)
 
 

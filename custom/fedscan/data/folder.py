@@ -5,13 +5,13 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from fedscan.data.cache import Cache
-from fedscan.data.case import DataIssue, Split
-from fedscan.data.formats.dicom_header import Header, read_header
-from fedscan.data.images import format_of
+from fedscan.data.case import LESION_LABELS, NORMAL, DataIssue, Split
+from fedscan.data.formats.dicom_header import Header, Series, read_header, stack_slices
+from fedscan.data.images import format_of, is_slicer_segmentation
 from fedscan.errors import DataError
 from fedscan.files import walk_files
 
@@ -20,16 +20,20 @@ SPLIT_SPELLINGS: dict[str, Split] = {
     **dict.fromkeys(("validation", "valid", "val"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+FEWEST_PATIENT_FOLDERS = 10  # Fewer are more likely classes or batches.
 
 
 class Folder:
     """Each view of it is worked out when a layout first asks."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, *, as_slices: bool = False) -> None:
+        self.as_slices = as_slices  # A case for each file, and no whole volumes.
         self.root = Path(os.path.abspath(root.expanduser()))  # noqa: PTH100  Links stay as the user sees them.
         if not self.root.exists():
             raise DataError(f"{root}: there is no such folder or file. Check the path.")
         self._by_lower_case: dict[Path, dict[str, list[Path]]] = {}
+        self._format_of = cache(format_of)
+        self._headers: dict[Path, Header] = {}
 
     @cached_property
     def files(self) -> list[Path]:
@@ -42,20 +46,39 @@ class Folder:
     @cached_property
     def dicom(self) -> dict[Path, Header]:
         """Every DICOM file, image or not."""
-        return self.headers_of([file for file, kind in self._formats.items() if kind == "dicom"])
+        return self.headers_of(self.files)
 
-    def headers_of(self, files: list[Path]) -> dict[Path, Header]:
-        return dict(zip(files, self.cache.about_files(files, read_header, Header()), strict=True)) if files else {}
+    @cached_property
+    def series(self) -> list[Series]:
+        """The DICOM series that are volumes."""
+        return [] if self.as_slices else stack_slices(self.dicom)
+
+    def headers_of(self, files: Iterable[Path]) -> dict[Path, Header]:
+        """Of those that are DICOM. They may lie outside the folder."""
+        dicom = [file for file in dict.fromkeys(files) if self._format_of(file) == "dicom"]
+        if unread := [file for file in dicom if file not in self._headers]:
+            self._headers.update(zip(unread, self.cache.about_files(unread, read_header, Header()), strict=True))
+        return {file: self._headers[file] for file in dicom}
 
     @cached_property
     def images(self) -> list[Path]:
-        """Masks among them. Files of records are not, since only their own layout knows what they hold."""
-        kinds = self._formats.items()
-        return [
-            file
-            for file, kind in kinds
-            if kind not in ("", "records") and (kind != "dicom" or self.dicom[file].is_image)
-        ]
+        """Masks among them, except in the formats that hold nothing else."""
+        return list(filter(self.is_image, self.files))
+
+    @cached_property
+    def segmentations(self) -> list[Path]:
+        """3D Slicer's."""
+        return list(filter(is_slicer_segmentation, self.files))
+
+    def is_image(self, file: Path) -> bool:
+        """A file of records is not, since only its own layout knows what it holds."""
+        if (kind := self._format_of(file)) == "dicom":
+            return self.dicom[file].is_image and (self.as_slices or self.dicom[file].modality != "RTDOSE")
+        return kind not in ("", "records") and not is_slicer_segmentation(file)
+
+    def is_volume_format(self, file: Path) -> bool:
+        """NIfTI, NRRD or MetaImage, though any of them may hold a single picture."""
+        return self._format_of(file) in ("nifti", "metaimage")
 
     def named(self, pattern: str) -> list[Path]:
         """Files at any depth whose path ends with the regular expression, in any letter case."""
@@ -81,10 +104,6 @@ class Folder:
         exact = Path(os.path.normpath(base / written.replace("\\", "/")))
         return exact if os.path.exists(exact) else self._in_any_case(exact)  # noqa: PTH110  It takes overlong names.
 
-    @cached_property
-    def _formats(self) -> dict[Path, str]:
-        return {file: format_of(file) for file in self.files}
-
     def _in_any_case(self, path: Path) -> Path:
         parent = self.locate(path.parent, "")
         if parent not in self._by_lower_case:
@@ -104,12 +123,21 @@ def split_named(name: str) -> Split | None:
     return SPLIT_SPELLINGS.get(re.sub(r"[_ -]?(\d{4}|set)$", "", name.lower()))
 
 
+def lesion_label(folders: Iterable[str]) -> str:
+    """From a folder such as `benign` on the way to a file."""
+    return next((name for name in folders if name in (NORMAL, *LESION_LABELS)), "")
+
+
 def unlisted(images: Iterable[Path], listed: set[Path], table: Path) -> Iterator[DataIssue]:
     return (no_row(image, table) for image in images if image not in listed)
 
 
 def no_row(image: Path, table: Path) -> DataIssue:
     return DataIssue(file=image, cause="has no row in the table", fix=f"Add it to {table.name}, or remove it.")
+
+
+def has_no_mask(image: Path) -> DataIssue:
+    return DataIssue(file=image, cause="has no mask", fix="Add one, all black if there is no lesion.")
 
 
 def mask_without_image(mask: Path) -> DataIssue:

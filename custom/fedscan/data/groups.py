@@ -6,15 +6,19 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fedscan.data.case import DataIssue
+from fedscan.data.decoding import IndexedCase, about
 from fedscan.data.duplicates import Pairs, connected, near_duplicates
-from fedscan.data.examine import IndexedCase, about
 
 
 class Links:
+    """The ties between a dataset's cases."""
+
     def __init__(self, items: Sequence[IndexedCase]) -> None:
         self._items = items
         thumbnails = np.array([item.thumbnail for item in items])
-        self._alike = near_duplicates(thumbnails, np.array([bool(item.case.patient) for item in items]))
+        self._alike = near_duplicates(
+            thumbnails, np.array([bool(item.case.patient) or item.case.is_volume for item in items])
+        )
 
     def groups(self, among: Sequence[int]) -> list[list[int]]:
         """The indices of each group's cases, in order of first appearance."""

@@ -1,10 +1,11 @@
-"""The one reader of images and masks, for training, `check` and `predict`. Arrays are always rows, then columns."""
+"""The one reader of 2D images, for training, `check` and `predict`. Arrays are always rows, then columns."""
 
 import logging
 import textwrap
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -15,20 +16,19 @@ from numpy.typing import NDArray
 
 from fedscan.data.case import Case, UnusableFile, Window
 from fedscan.data.formats.ordinary import OrdinaryImage
-from fedscan.data.formats.source import Picture, Source, wrong_size
+from fedscan.data.formats.source import Picture, Source
 from fedscan.data.formats.volumes import MetaImage, Nifti
-from fedscan.data.regions import Mask, Pixels, draw_regions
+from fedscan.data.regions import Pixels
 
 _FORMATS = {
     **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".pgm"), "ordinary"),
     **dict.fromkeys((".dcm", ".dicom", ".ima"), "dicom"),
     **dict.fromkeys((".nii", ".nii.gz"), "nifti"),
-    **dict.fromkeys((".mha", ".mhd", ".nrrd", ".nhdr"), "metaimage"),
+    **dict.fromkeys((".mha", ".mhd", ".nrrd", ".nhdr", ".seg.nrrd"), "metaimage"),
     **dict.fromkeys((".tfrecords", ".npy"), "records"),
     **dict.fromkeys((".csv", ".json", ".raw", ".txt", ".xls", ".xlsx", ".xml", ".yaml", ".zraw"), ""),
 }
 _HEADERLESS_DICOM = (b"\x08\x00", b"\x02\x00", b"\x00\x08")  # Its first group number, in either byte order.
-_MOST_MASK_CLASSES = 8
 
 # Its warnings quote patients' attributes, and real archives set off thousands.
 warnings.filterwarnings("ignore", module="pydicom")
@@ -51,6 +51,10 @@ def stem_of(path: Path) -> str:
     """A name such as 1.2.840.7 has no suffix to lose."""
     suffix = _suffix(path)
     return path.name[: -len(suffix)] if suffix in _FORMATS else path.name
+
+
+def is_slicer_segmentation(path: Path) -> bool:
+    return _suffix(path) == ".seg.nrrd"
 
 
 def open_image(path: Path) -> Source:
@@ -90,20 +94,13 @@ def read_image(case: Case, *, colour: bool = False) -> Pixels:
     return np.dstack([values] * 3) if colour and values.ndim == 2 else values
 
 
-def read_mask(case: Case, shape: tuple[int, ...]) -> Mask:
-    """Everything that any of the case's masks and regions marks, in any colour."""
-    marked = draw_regions(case.regions, shape)
-    if case.regions and not marked.any():
-        raise UnusableFile(case.image, "its marked region lies outside it", "Correct the coordinates.")
-    for path in case.masks:
-        with as_issue(path):
-            marked |= _read_mask_file(path, case, shape)
-    return marked
-
-
-def read_case(case: Case) -> tuple[Pixels, Mask]:
-    image = read_image(case)
-    return image, read_mask(case, image.shape)
+def read_channels(case: Case) -> Pixels:
+    """A 2D case of several files, with its channels last."""
+    channels = [read_image(replace(case, images=(image,))) for image in case.images]
+    for image, values in zip(case.images, channels, strict=True):
+        if values.shape != channels[0].shape:
+            raise UnusableFile(image.files[0], "is not the size of its first channel", "Export all at one size.")
+    return np.dstack(channels)
 
 
 def to_8_bits(pixels: NDArray[Any], window: Window | None = None) -> NDArray[np.uint8]:
@@ -143,22 +140,6 @@ def _open(path: Path, *version: int) -> Source:
     return OrdinaryImage(path)
 
 
-def _read_mask_file(path: Path, case: Case, shape: tuple[int, ...]) -> Mask:
-    image, source = open_image(case.image), open_image(path)
-    if not source.is_series_mask and source.frames != image.frames:
-        raise wrong_size(path, (source.frames,), (image.frames,))
-    strength = source.read_mask(image, case.frame or 0)
-    if strength.shape != shape:
-        raise wrong_size(path, strength.shape, shape)
-    if source.axes and image.axes and source.axes != image.axes:
-        raise UnusableFile(path, "mask is not oriented as its image is", "Export both in one orientation.")
-    if strength.dtype == bool:
-        return strength.view(np.uint8) > 0  # Pillow's True is the byte 255.
-    marked, peak = strength > 0, strength.max()
-    # A few distinct values are class numbers. Many are a soft edge or compression noise.
-    is_soft = len(np.unique(strength[marked & (strength < peak)])) >= _MOST_MASK_CLASSES
-    return strength > peak / 2 if is_soft else marked
-
-
 def _suffix(path: Path) -> str:
-    return ".nii.gz" if path.name.lower().endswith(".nii.gz") else path.suffix.lower()
+    name = path.name.lower()
+    return next((suffix for suffix in (".nii.gz", ".seg.nrrd") if name.endswith(suffix)), path.suffix.lower())

@@ -1,18 +1,21 @@
 """A dataset as a study sees it: what is usable, what is wrong, and which split each case belongs to."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self, TypeVar
 
+from fedscan.config.cohort import Cohort
 from fedscan.config.site import Dataset
-from fedscan.config.study import Study
+from fedscan.config.study import IGNORE
+from fedscan.config.target import Target
 from fedscan.data.assign import assign_splits
 from fedscan.data.cache import Cache
-from fedscan.data.case import SPLITS, Case, DataIssue, Split
-from fedscan.data.examine import IndexedCase, Preparer, Sample, examine, load_sample
+from fedscan.data.case import SPLITS, Case, DataIssue, Split, UnusableFile
+from fedscan.data.decoding import IndexedCase, about, decode
 from fedscan.data.groups import Links
-from fedscan.data.labels import Exclusions, relabelled
+from fedscan.data.label_maps import class_table
+from fedscan.data.labels import Exclusions, LabelNames
 from fedscan.data.split_memory import SplitMemory
 
 Good = TypeVar("Good")
@@ -20,14 +23,17 @@ Good = TypeVar("Good")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class DatasetIndex:
+    """One dataset's usable cases, each with its group and split, and what is wrong with the rest."""
+
     usable: list[IndexedCase]
     findings: list[DataIssue]
     near_duplicates: int
     cache: Cache
+    names: LabelNames
 
     @property
     def cases(self) -> list[Case]:
-        return [examined.case for examined in self.usable]
+        return [item.case for item in self.usable]
 
     @property
     def left_out(self) -> Counter[str]:
@@ -39,16 +45,33 @@ class DatasetIndex:
         return {split: len(self.of_split(split)) for split in SPLITS}
 
     def of_split(self, split: Split) -> list[IndexedCase]:
-        return [examined for examined in self.usable if examined.case.split == split]
+        return [item for item in self.usable if item.case.split == split]
 
-    def sample(self, item: IndexedCase) -> Sample:
-        """From the disk, so that memory does not grow with the data."""
-        return load_sample(item, self.cache)
+    def structures_outside(self, target: Target) -> list[DataIssue]:
+        """Each structure that the masks hold and that is none of a segmenter's classes, with a case that has it."""
+        examples = {name: item.case for item in reversed(self.usable) for name in item.structures}
+        cause = "its mask holds a structure that is none of the classes, and so counts as background"
+        fix = "List it under 'labels', or map it onto a class under 'label_map'."
+        return [
+            DataIssue(file=case.image, cause=cause, fix=fix, detail=name, left_out=False)
+            for name, case in sorted(examples.items())
+            if target.numbers and self.names.rename(name) != IGNORE
+            if not class_table({1: frozenset([name])}, target, self.names.rename).any()
+        ]
+
+    def suited_to(self, require: Callable[[IndexedCase], None]) -> Self:
+        """Without the cases for which `require` raises. It comes after the split, so all tasks split alike."""
+        usable, findings = [], list(self.findings)
+        for item in self.usable:
+            try:
+                require(item)
+                usable.append(item)
+            except UnusableFile as error:
+                findings.append(about(item.case, error.issue))
+        return replace(self, usable=usable, findings=findings)
 
 
-def survey(
-    listing: Iterable[Case | DataIssue], dataset: Dataset, study: Study, preparer: Preparer | None = None
-) -> DatasetIndex:
+def build_index(listing: Iterable[Case | DataIssue], dataset: Dataset, cohort: Cohort) -> DatasetIndex:
     findings: list[DataIssue] = []
 
     def sifted(results: Iterable[Good | DataIssue]) -> list[Good]:
@@ -56,22 +79,21 @@ def survey(
         findings.extend(result for result in results if isinstance(result, DataIssue))
         return [result for result in results if not isinstance(result, DataIssue)]
 
-    cache, exclusions = Cache(dataset.path), Exclusions(dataset)
+    cache, exclusions, names = Cache(dataset.path), Exclusions(dataset), LabelNames(dataset, cohort)
     cases = sifted(map(exclusions.apply, sifted(listing)))  # Before decoding, so that none of them is cached.
     exclusions.refuse_unmatched()
-    items = _in_slice_order(
-        sifted(examine(sifted(relabelled(case, dataset, study) for case in cases), cache, preparer))
-    )
+    items = _in_slice_order(sifted(decode(sifted(names.relabelled(cases)), cache)))
     links = Links(items)
-    usable, leaks = assign_splits(items, links, study.split, SplitMemory(dataset.path, study.split))
+    usable, leaks = assign_splits(items, links, cohort.split, SplitMemory(dataset.path, cohort.split))
     findings += [*leaks, *links.findings()]
-    fix = "Export it with those attributes."
+    fix = "If that is not as it should be, export it again."
     findings += [
-        DataIssue(file=item.case.image, cause=item.caveat, fix=fix, left_out=False) for item in usable if item.caveat
+        DataIssue(file=item.case.image, cause=caveat, fix=fix, left_out=False)
+        for item in usable
+        for caveat in item.caveats
     ]
-    # Cases that only this task cannot use go last, so that every study splits a dataset alike.
-    usable = sifted(item.sample if isinstance(item.sample, DataIssue) else item for item in usable)
-    return DatasetIndex(usable=usable, findings=findings, near_duplicates=links.count_near_duplicates(), cache=cache)
+    duplicates = links.count_near_duplicates()
+    return DatasetIndex(usable=usable, findings=findings, near_duplicates=duplicates, cache=cache, names=names)
 
 
 def _in_slice_order(items: Sequence[IndexedCase]) -> list[IndexedCase]:

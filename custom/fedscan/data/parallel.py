@@ -19,14 +19,17 @@ _work: Callable[[int], Any]
 
 
 def map_in_parallel(
-    work: Callable[[int], Value], items: Sequence[int], crashed: Callable[[int], Value]
+    work: Callable[[int], Value], items: Sequence[int], crashed: Callable[[int], Value], *, are_large: bool = False
 ) -> Iterator[Value]:
-    """In order. `crashed` stands in for an item whose decoder takes its whole process down."""
+    """In order. `crashed` stands in for an item whose decoder takes its whole process down.
+
+    No process works on two large items at once.
+    """
     workers = min(_MOST_WORKERS, os.cpu_count() or 1)
     if not items:
         return
     if sys.platform != "linux" or threading.active_count() > 1:  # Forking is safe only with a single thread.
-        with ThreadPoolExecutor(workers) as threads:
+        with ThreadPoolExecutor(1 if are_large else workers) as threads:
             yield from threads.map(work, items)
         return
     done, chunk = 0, max(1, min(32, len(items) // (8 * workers)))

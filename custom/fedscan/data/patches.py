@@ -1,4 +1,4 @@
-"""Paper 2's patches: a square around a mammogram's lesion, or a square of its tissue if it has none."""
+"""Patches for transfer learning: a square around a mammogram's lesion, or a square of its tissue if it has none."""
 
 import cv2
 import numpy as np

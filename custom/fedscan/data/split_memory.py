@@ -4,17 +4,21 @@ import hashlib
 import json
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from fedscan.config.home import made_private, splits_folder
 from fedscan.config.sections import SplitShares
-from fedscan.data.case import Split
-from fedscan.data.examine import IndexedCase
+from fedscan.data.case import Case, Split, UnusableFile
+from fedscan.data.decoding import IndexedCase, pixel_fingerprint
+from fedscan.data.images import open_image, read_image
 from fedscan.errors import DataError
 from fedscan.files import write_atomically
 
 
 class SplitMemory:
+    """One file for each dataset and choice of shares."""
+
     def __init__(self, dataset: Path, shares: SplitShares) -> None:
         place = hashlib.sha256(os.fsencode(dataset.resolve())).hexdigest()[:24]
         name = f"{place}-{shares.validation}-{shares.test}-{shares.seed}.json"
@@ -29,7 +33,8 @@ class SplitMemory:
                 ) from None
 
     def of_image(self, item: IndexedCase) -> Split | None:
-        return self._splits.get(item.fingerprint[:32])
+        split = self._splits.get(item.fingerprint[:32])
+        return split or (self._of_middle_slice(item.case) if item.case.is_volume and self._splits else None)
 
     def of_image_or_patient(self, item: IndexedCase) -> Split | None:
         return self.of_image(item) or (self._splits.get(_patient_key(item)) if item.case.patient else None)
@@ -43,6 +48,15 @@ class SplitMemory:
                 splits[_patient_key(item)] = item.case.split
         if splits != self._splits:
             write_atomically(self._path, json.dumps({"format": 1, "splits": splits}), private=True)
+
+    def _of_middle_slice(self, volume: Case) -> Split | None:
+        """A study that took the volume slice by slice has already put it in a split."""
+        files = volume.images[0].files
+        with suppress(UnusableFile):
+            middle = Case.of(files[len(files) // 2], window=volume.window)
+            middle = middle.at_frame(open_image(middle.image).frames // 2)
+            return self._splits.get(pixel_fingerprint(read_image(middle))[:32])
+        return None
 
 
 def _patient_key(item: IndexedCase) -> str:

@@ -1,4 +1,4 @@
-"""Adds updates in the server's place: at an edge, or at the site whose turn it is. It never opens one."""
+"""Adds updates in the server's stead: at an edge, or at the site whose turn it is."""
 
 from contextlib import suppress
 
@@ -8,20 +8,25 @@ from nvflare.apis.signal import Signal
 
 from fedscan.errors import RunError
 from fedscan.federation.aggregator import SumAggregator
-from fedscan.federation.answering import DiscreetExecutor
-from fedscan.federation.messages import Parcel, Reply
-from fedscan.federation.place import Place
+from fedscan.federation.client.redacting import RedactingExecutor
+from fedscan.federation.context import SiteContext
+from fedscan.federation.messages import AddResponse
+from fedscan.federation.payload import UpdateBatch
 
 
-class Adder(DiscreetExecutor):
-    def answer(self, step: str, message: Shareable, place: Place, fl_ctx: FLContext, abort_signal: Signal) -> Shareable:
-        study = place.job.study
-        if study.topology != "serverless" and place.name not in study.edge_names:
+class Adder(RedactingExecutor):
+    """The executor that adds a batch of updates for the server, and never opens one."""
+
+    def answer(
+        self, task_name: str, message: Shareable, context: SiteContext, fl_ctx: FLContext, abort_signal: Signal
+    ) -> Shareable:
+        study = context.job.study
+        if study.topology != "serverless" and context.name not in study.edge_names:
             raise RunError("it was asked to add updates, which is not its part in this study.")
-        place.admit_study()
+        context.admit_study()
         aggregator = SumAggregator(study.encryption)
-        for sites, payload in Parcel.of(message).parts:
+        for sites, payload in UpdateBatch.of(message).parts:
             with suppress(RunError):  # One bad update costs only its own site the round.
                 aggregator.add_sum(sites, payload)
         total, sites = aggregator.take()
-        return Reply(added=sites).attach(total.attach())
+        return AddResponse(added=sites).attach(total.attach())

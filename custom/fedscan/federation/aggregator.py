@@ -12,7 +12,7 @@ from nvflare.app_common.abstract.aggregator import Aggregator
 from fedscan.aggregation.bfv import EncryptedVector
 from fedscan.aggregation.codec import UpdateSchema
 from fedscan.errors import RunError
-from fedscan.federation.messages import Payload
+from fedscan.federation.payload import Payload
 
 
 @dataclass(slots=True)
@@ -22,7 +22,7 @@ class _Total:
 
 
 class SumAggregator(Aggregator):
-    """Adds each update as it arrives, so memory does not grow with the number of sites."""
+    """An aggregator that adds each update as it arrives, so memory does not grow with the sites."""
 
     def __init__(self, encrypted: bool = True) -> None:
         super().__init__()
@@ -45,7 +45,7 @@ class SumAggregator(Aggregator):
         self._totals = {}
 
     def add(self, site: str, shareable: Shareable) -> None:
-        self.add_sum([site], Payload.due_in(shareable, encrypted=self.encrypted))
+        self.add_sum([site], Payload.expected_in(shareable, encrypted=self.encrypted))
 
     def add_sum(self, sites: Sequence[str], payload: Payload) -> None:
         """One site's update, or a sum of several. It is checked whole before any of it is added."""

@@ -4,17 +4,26 @@ import json
 import secrets
 import shutil
 from pathlib import Path
-from typing import Any
 
 from fedscan import registry
 from fedscan.artifacts.requests import Request
 from fedscan.config.bundled import PACKAGE, bundled
 from fedscan.config.document import validated
-from fedscan.config.stages import stages_of
 from fedscan.config.study import Study
 from fedscan.errors import StudyError
-from fedscan.federation.job import APP, ERRAND_FILE, JOB_FILE, Errand, Job, Simulation, start_file
+from fedscan.federation.app_config import configured
+from fedscan.federation.job import (
+    APP,
+    ERRAND_FILE,
+    JOB_FILE,
+    Errand,
+    Job,
+    Simulation,
+    refuse_clear_serverless,
+    start_file,
+)
 from fedscan.files import write_atomically
+from fedscan.tasks import task_kind
 
 
 def plan_job(
@@ -22,14 +31,13 @@ def plan_job(
 ) -> Job:
     """Makes every check that needs neither the network nor the images."""
     registry.model_module(study.task, study.model.name)
-    if simulation and study.task == "generation":  # Its network has a part for each site.
-        named = validated(Study, study.model_dump() | {"sites": sorted(simulation.sites)}, "--site")
+    if simulation and task_kind(study.task).has_part_for_each_site:
+        named = validated(Study, study.as_written() | {"sites": sorted(simulation.sites)}, "--site")
         study = named.model_copy(update={"model": study.model, "generation": study.generation})
     job = Job(run=secrets.token_hex(6), study=study, simulation=simulation, preflight=preflight and not resuming)
     if job.sites and study.quorum and study.quorum > len(job.sites):
         raise StudyError(f"The quorum is {study.quorum}, but there are only {len(job.sites)} sites. Lower it.")
-    if study.topology == "serverless" and not (study.encryption or simulation):
-        raise StudyError("A serverless study is always encrypted outside a simulation. Set 'encryption: true'.")
+    refuse_clear_serverless(study, is_simulated=simulation is not None, error=StudyError)
     if resuming is None:
         return job
     earlier = Job.read(resuming / APP / JOB_FILE)
@@ -38,21 +46,17 @@ def plan_job(
             f"The run began with the sites [{', '.join(earlier.sites)}] and now has [{', '.join(job.sites)}]. "
             "Name the same ones."
         )
-    study.refuse_changes_from(earlier.study)
+    study.refuse_changes_from(earlier.study.record())
+    if earlier.began_in_format_1:
+        job = job.model_copy(update={"study": earlier.study.continued_as(study), "began_in_format_1": True})
     return job.model_copy(update={"run": earlier.run})
 
 
 def write_job(job: Job, folder: Path) -> None:
     """All but the starting weights."""
     study, app = job.study, folder / APP
-    unused = {"Encrypt", "Decrypt", "KeyKeeper"} if not study.encryption else set()
-    unused |= {"FedBN"} if study.strategy != "fedbn" else set()
-    unused |= {"Adder"} if study.topology == "star" else set()
     for template in (bundled("app") / "config").glob("*.json"):
-        config = _without(json.loads(template.read_bytes()), unused)
-        for component in config["components"]:
-            if "encrypted" in component["args"]:
-                component["args"]["encrypted"] = study.encryption
+        config = configured(json.loads(template.read_bytes()), study)
         write_atomically(app / "config" / template.name, json.dumps(config, indent=2) + "\n")
     targets = ["server", *job.participants] if job.sites else ["@ALL"]
     _write_meta(folder, study.name, targets, study.quorum_of(len(job.sites)) or 1)
@@ -63,14 +67,14 @@ def write_job(job: Job, folder: Path) -> None:
 
 
 def write_starting_weights(job: Job, folder: Path) -> None:
-    """Every site starts from this one file, so that none needs the internet or the same random generator."""
-    # Imported here, since PyTorch takes seconds and a mistyped study should not wait for it.
-    from fedscan.artifacts.weights import save_weights
-    from fedscan.training.starting import starting_weights
+    """Every site starts from this one file, so that none needs the internet."""
+    from fedscan.training import starting  # PyTorch takes seconds, and a mistyped study should not wait for it.
 
-    for stage in () if job.preflight else stages_of(job.study).values():
+    if job.preflight:
+        return
+    for stage in job.stages.values():
         if not (path := folder / APP / start_file(stage)).exists():
-            save_weights(path, starting_weights(stage.study))
+            starting.write_starting_weights(stage.study, path)
 
 
 def write_request_job(request: Request, folder: Path, *, site: str, model: str) -> None:
@@ -83,12 +87,3 @@ def write_request_job(request: Request, folder: Path, *, site: str, model: str) 
 def _write_meta(folder: Path, name: str, targets: list[str], min_clients: int) -> None:
     meta = {"name": name, "deploy_map": {APP: targets}, "min_clients": min_clients, "resource_spec": {}}
     write_atomically(folder / "meta.json", json.dumps(meta, indent=2) + "\n")
-
-
-def _without(config: Any, classes: set[str]) -> Any:
-    def is_unused(item: Any) -> bool:
-        return isinstance(item, dict) and item.get("executor", item).get("path", "").rpartition(".")[2] in classes
-
-    if isinstance(config, list):
-        return [_without(item, classes) for item in config if not is_unused(item)]
-    return {key: _without(value, classes) for key, value in config.items()} if isinstance(config, dict) else config

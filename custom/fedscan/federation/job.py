@@ -2,17 +2,17 @@
 
 import json
 from pathlib import Path
-from typing import Self
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, field_serializer, model_validator
 
 from fedscan import __version__
 from fedscan.artifacts.record import Record
 from fedscan.config.document import Name
 from fedscan.config.site import Dataset
-from fedscan.config.stages import Stage
+from fedscan.config.stages import Stage, stages_of
 from fedscan.config.study import Study
-from fedscan.errors import RunError
+from fedscan.errors import FedscanError, RunError
 
 APP = "app"
 JOB_FILE, ERRAND_FILE = Path("config", "fedscan.json"), Path("config", "errand.json")
@@ -20,11 +20,17 @@ JOB_FILE, ERRAND_FILE = Path("config", "fedscan.json"), Path("config", "errand.j
 
 def start_file(stage: Stage) -> Path:
     """A fold starts from the same weights as the whole study."""
-    return Path("config", f"start{'-' * bool(stage.trial)}{stage.trial}.safetensors")
+    return Path("config", f"start-{stage.trial}.safetensors" if stage.trial else "start.safetensors")
+
+
+def refuse_clear_serverless(study: Study, *, is_simulated: bool, error: type[FedscanError]) -> None:
+    """Checked on export, and again by each site, which does not take the job's word for it."""
+    if study.topology == "serverless" and not (study.encryption or is_simulated):
+        raise error("A serverless study is always encrypted outside a simulation. Set 'encryption: true'.")
 
 
 class Simulation(BaseModel):
-    """Paths. Only a participant that NVFlare says is simulated will follow them."""
+    """A simulation's paths. Only a participant that NVFlare says is simulated will follow them."""
 
     sites: dict[Name, Dataset]
     output: Path | None = None
@@ -32,18 +38,38 @@ class Simulation(BaseModel):
 
 
 class Errand(Record):
-    """In a job that carries a request: whom it is for."""
+    """The address of a prediction request: the site, and the model that it offers."""
 
     site: Name
     model: str
 
 
 class Job(Record):
+    """A job's study, and the run that it belongs to."""
+
+    format: Literal[2] = 2  # type: ignore[assignment]
     fedscan: str = __version__
     run: Name  # Outlives NVFlare's job id, so that submitting a job again resumes it.
     study: Study
     simulation: Simulation | None = None
     preflight: bool = False  # Ask each site about its data, and train nothing.
+    began_in_format_1: bool = False  # Such a run is never planned, and takes volumes slice by slice.
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, job: Any) -> Any:
+        is_old = isinstance(job, dict) and job.get("format") == 1
+        return job | {"format": 2, "began_in_format_1": True} if is_old else job
+
+    @field_serializer("study")
+    def _as_written(self, study: Study) -> dict[str, Any]:
+        """The keys that it leaves out are the plan's to fill."""
+        return study.as_written()
+
+    @property
+    def stages(self) -> dict[str, Stage]:
+        as_then = {"slices": True, "normalisation": "zscore", "mirror": True} if self.began_in_format_1 else {}
+        return stages_of(self.study.model_copy(update=as_then))
 
     @property
     def is_synthetic(self) -> bool:

@@ -1,161 +1,231 @@
-"""What the controller and the sites say to each other. Weights travel beside these, as a `Payload`."""
+"""The request and the response of each step. With a `Payload`, the responses are all that can leave a site."""
 
-from dataclasses import dataclass
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
-import numpy as np
-from nvflare.apis.dxo import DXO, DataKind, from_shareable
 from nvflare.apis.fl_constant import ReturnCode
 from nvflare.apis.shareable import Shareable
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from fedscan.aggregation.codec import MAX_VECTORS, UpdateSchema
-from fedscan.artifacts.results import DatasetSummary, Results, Spending
-from fedscan.artifacts.weights import Weights
+from fedscan.artifacts.plan import Plan
+from fedscan.artifacts.results import Results, Spending
+from fedscan.artifacts.summary import DatasetSummary
 from fedscan.config.document import Name
+from fedscan.config.study import Study
 from fedscan.errors import RunError
 from fedscan.metrics.estimates import Scores
 from fedscan.metrics.summable import Summary
 
-NOTE, ANSWER = "fedscan", "fedscan_answer"
-_FORM, _PARCEL = "fedscan_form", "fedscan_parcel"
+MESSAGE, ANSWER = "fedscan", "fedscan_answer"  # Keys of a Shareable.
+MEMBER = "member:"  # Before a site's name, it names that site's model in an ensemble.
 
 ModelName = Annotated[str, Field(pattern=r"^[A-Za-z0-9:_-]{0,80}$")]  # It becomes a file's name.
 
 
-class Note(BaseModel):
+class Message(BaseModel):
+    """A typed record that travels as JSON in a Shareable, without the fields that have their defaults."""
+
     model_config = ConfigDict(allow_inf_nan=False)
 
     def attach(self, shareable: Shareable | None = None) -> Shareable:
         shareable = Shareable() if shareable is None else shareable
-        unset = type(self).model_fields
-        shareable[NOTE] = self.model_dump_json(include={key for key, value in self if value != unset[key].default})
+        fields = type(self).model_fields
+        given = {key for key, value in self if value != fields[key].default}
+        shareable[MESSAGE] = self.model_dump_json(include=given)
         return shareable
 
     @classmethod
     def of(cls, shareable: Shareable) -> Self:
         try:
-            return cls.model_validate_json(shareable.get(NOTE, "{}"))
+            return cls.model_validate_json(shareable.get(MESSAGE, "{}"))
         except ValidationError:
             raise RunError("a message was malformed.") from None
 
 
-class Order(Note):
+class Request(Message):
+    """A message from the server to a site."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class StageRequest(Request):
+    """A request within one stage of a study."""
+
     stage: str = ""
-    round: int = 0
-    leg: int = 1  # Within the round.
-    warmed: int = 0  # How many sites the model has passed through in its warm-up.
     sites: list[Name] = []
+
+
+class PlanRequest(StageRequest):
+    """A request to adopt the plan, and to prepare the cases and the network by it."""
+
+    plan: Plan
+
+
+class WarmUpRequest(StageRequest):
+    """A request to train the model that other sites have passed on."""
+
+    warmed: int = 0  # How many sites it has passed through.
+
+
+class RoundRequest(StageRequest):
+    """A request about one round."""
+
+    round: int
+
+
+class ValidateRequest(RoundRequest):
+    """A request to score the average that a round starts from."""
+
+    keep_rounds: list[int] = []  # Those that the server may still go back to.
+
+
+class UpdateRequest(RoundRequest):
+    """A request for weights that go into a sum."""
+
     weight_unit: int = 1
-    keep_rounds: list[int] = []
-    model: ModelName = ""  # To share or to score.
-    models: list[ModelName] = []  # To tally, or to make an ensemble of.
-    contributors: int = 0  # To the sum that came with it. The site counts them itself.
-    chosen: str = ""  # The site that trains on the pooled data, summarises the tallies, or releases the model.
-    results: Results | None = None
+
+    @property
+    def starts_round(self) -> bool:
+        return True
+
+    def ends_round(self, study: Study) -> bool:
+        """Whether the sum goes to the cloud, and not straight back from an edge."""
+        return True
+
+
+class TrainRequest(UpdateRequest, ValidateRequest, WarmUpRequest):
+    """A request to validate the last average, and train from it."""
+
+    edge_round: int = 1  # Within the round.
+
+    @property
+    def starts_round(self) -> bool:
+        return self.edge_round <= 1
+
+    def ends_round(self, study: Study) -> bool:
+        return self.edge_round == study.local_rounds
+
+
+class TrainAloneRequest(StageRequest):
+    """A request to train the baselines."""
+
+    pooler: str = ""  # In a simulation, the site that also trains on everyone's data.
+
+
+class ModelRequest(StageRequest):
+    """A request to share or to score one site's model."""
+
+    model: ModelName
+
+
+class ModelsRequest(StageRequest):
+    """A request to tally several models, or to make an ensemble of them."""
+
+    models: list[ModelName] = []
+
+
+class SummariseRequest(ModelsRequest):
+    """A request to turn summed counts into scores."""
+
+    summariser: str  # The one site that sends the federation's.
+
+
+class CloseRequest(StageRequest):
+    """A request to write the site's report."""
+
+    results: Results
+    releaser: str  # The one site that sends the model, if the study releases it.
+
+
+class SealKeyRequest(Request):
+    """A request to seal the run's key to these sites."""
+
     certificates: dict[Name, str] = {}
-    envelope: str = ""
 
 
-class Reply(Note):
-    """With an update, this is all that can leave a site."""
+class TakeKeyRequest(Request):
+    """A request to open and keep the run's key."""
 
-    problem: str = ""
-    census: DatasetSummary | None = None
+    envelope: str
+
+
+class Response(Message):
+    """A message from a site that has done its step."""
+
+
+class JoinResponse(Response):
+    """A site's description of its data and its stored state."""
+
+    summary: DatasetSummary
     held_rounds: list[int] = []
     shares_own_model: bool = False
-    loss: float | None = None
+    privacy: Spending | None = None  # In a pre-flight.
+
+
+class PlanResponse(Response):
+    """A site's word that it is ready to train."""
+
+    start_checksum: float  # Of its starting weights, which each site builds for itself.
+    privacy: Spending | None = None
+
+
+class ValidateResponse(Response):
+    """A site's scores of the last round's average."""
+
     validation: Scores | None = None
+
+
+class TrainResponse(ValidateResponse):
+    """What goes with a site's update."""
+
+    loss: float | None = None
+    privacy: Spending | None = None
+
+
+class ScoresResponse(Response):
+    """A site's test scores, by model."""
+
     models: dict[str, Scores] = {}
+
+
+class SummariseResponse(ScoresResponse):
+    """A site's test scores, with those on all the sites' cases together."""
+
+    together: dict[str, Summary] = {}
+
+
+class TrainAloneResponse(SummariseResponse):
+    """The baselines' test scores, and what the site gained over them."""
+
     gain: Scores = {}
     gain_by_generating: dict[str, Scores] = {}
-    together: dict[str, Summary] = {}
-    privacy: Spending | None = None
+
+
+class AddResponse(Response):
+    """The sites whose updates are in a relayed sum."""
+
     added: list[Name] = []
-    certificate: str = ""
+
+
+class CertificateResponse(Response):
+    """A site's certificate, and whether it holds the run's key already."""
+
+    certificate: str
     has_key: bool = False
-    envelope: str = ""
+
+
+class SealKeyResponse(Response):
+    """The run's key, sealed to each site."""
+
+    envelope: str
+
+
+class Refusal(Message):
+    """A message from a site that has not done its step, with the reason that it may give."""
+
+    problem: str = ""
 
 
 def refusal(problem: str) -> Shareable:
-    shareable = Reply(problem=problem).attach()
+    shareable = Refusal(problem=problem).attach()
     shareable.set_return_code(ReturnCode.EXECUTION_EXCEPTION)
     return shareable
-
-
-@dataclass(frozen=True, slots=True)
-class Payload:
-    """An update or a sum as vectors of digits, clear or encrypted."""
-
-    layout: UpdateSchema
-    vectors: list[bytes]
-    is_encrypted: bool
-
-    @property
-    def size(self) -> int:
-        return len(self.layout.model_dump_json()) + sum(map(len, self.vectors))
-
-    def attach(self, shareable: Shareable | None = None, **meta: object) -> Shareable:
-        dxo = DXO(DataKind.WEIGHTS, self.plain(), meta)
-        return dxo.update_shareable(Shareable() if shareable is None else shareable)
-
-    def plain(self) -> dict[str, Any]:
-        # The form goes in the data, since NVFlare's shareable generators pass on nothing else for certain.
-        form = "encrypted" if self.is_encrypted else "clear"
-        return {_FORM: form, "layout": self.layout.model_dump_json(), "vectors": self.vectors}
-
-    def tensors(self) -> Weights:
-        """For a checkpoint."""
-        return {str(index): np.frombuffer(vector, np.uint8) for index, vector in enumerate(self.vectors)}
-
-    @classmethod
-    def from_tensors(cls, tensors: Weights, layout: UpdateSchema, is_encrypted: bool) -> Self:
-        return cls(layout, [tensors[str(index)].tobytes() for index in range(len(tensors))], is_encrypted)
-
-    @classmethod
-    def from_plain(cls, data: dict[str, Any]) -> Self:
-        try:
-            layout, vectors = UpdateSchema.model_validate_json(data["layout"]), data["vectors"]
-            if not 0 < len(vectors) <= MAX_VECTORS:
-                raise ValueError
-            return cls(
-                layout,
-                [bytes(memoryview(vector)) if type(vector) is not bytes else vector for vector in vectors],
-                data[_FORM] == "encrypted",
-            )
-        except (KeyError, TypeError, ValueError):
-            raise RunError("an update was malformed.") from None
-
-    @classmethod
-    def of(cls, shareable: Shareable) -> Self | None:
-        """None if the message holds no weights, or ordinary ones."""
-        dxo = dxo_of(shareable)
-        return None if dxo is None or _FORM not in dxo.data else cls.from_plain(dxo.data)
-
-    @classmethod
-    def due_in(cls, shareable: Shareable, *, encrypted: bool) -> Self:
-        if not (payload := cls.of(shareable)) or payload.is_encrypted != encrypted:
-            raise RunError(f"it sent no {'encrypted' if encrypted else 'packed'} update where one was due.")
-        return payload
-
-
-@dataclass(frozen=True, slots=True)
-class Parcel:
-    """Updates on their way to whoever adds them, each with the sites that it holds."""
-
-    parts: list[tuple[list[str], Payload]]
-
-    @property
-    def size(self) -> int:
-        return sum(payload.size for _, payload in self.parts)
-
-    def attach(self) -> Shareable:
-        return Shareable({_PARCEL: [payload.plain() | {"sites": sites} for sites, payload in self.parts]})
-
-    @classmethod
-    def of(cls, shareable: Shareable) -> Self:
-        return cls([(part["sites"], Payload.from_plain(part)) for part in shareable.get(_PARCEL, [])])
-
-
-def dxo_of(shareable: Shareable) -> DXO | None:
-    return from_shareable(shareable) if "DXO" in shareable else None

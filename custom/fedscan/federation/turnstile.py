@@ -12,7 +12,7 @@ from nvflare.apis.fl_constant import FLContextKey
 from nvflare.apis.fl_context import FLContext
 from nvflare.apis.shareable import Shareable
 
-from fedscan.federation.messages import Payload
+from fedscan.federation.payload import Payload
 
 AT_ONCE = 4
 _TOPIC, _SIZE, _MUST_WAIT = "fedscan_turn", "size", "must_wait"
@@ -22,7 +22,7 @@ _LEAST_TURN_SECONDS, _SLOWEST_BYTES_A_SECOND = 10, 2**20  # So a site that dies 
 
 
 class Turnstile(FLComponent):
-    """At the server."""
+    """The server's limit on uploads at once."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -55,7 +55,7 @@ class Turnstile(FLComponent):
 
 
 class WaitForTurn(FLComponent):
-    """At a site. It tells the server only its update's size. If the server does not answer, the update goes anyway."""
+    """A site's side of the limit. It tells the server only its update's size, and with no answer sends it anyway."""
 
     def handle_event(self, event_type: str, fl_ctx: FLContext) -> None:
         if event_type != EventType.AFTER_TASK_RESULT_FILTER:

@@ -4,15 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from fedscan.data.case import Case, DataIssue
+from fedscan.data.case import SEPARATOR, Case, DataIssue, labels_in
 from fedscan.data.folder import Folder, folded, no_row, split_named
 from fedscan.data.images import stem_of
 from fedscan.data.labels import plain_id
+from fedscan.data.naming import CHANNEL_WORD, named_channel
 from fedscan.data.tables import TABLE_SUFFIXES, MissingColumns, Row, label_in, read_table
 from fedscan.errors import DataError
 
-FILE = "image|image path|image file|image filename|image name|images|file|file name|file path|path|image id"
-LABEL = "label|labels|class|diagnosis|pathology|category|classification"
+FILE = "image|image path|image file|image filename|image name|images|file|file name|file path|path|image id|image index"
+LABEL = "label|labels|class|diagnosis|pathology|category|classification|finding labels"
 PATIENT = "patient|patient id|patients|patient number|subject|subject id|mrn|pid"
 SPLIT = "split|subset|set"
 # From the most exact way of naming images to the least.
@@ -57,14 +58,16 @@ def labelled(cases: Iterable[Case], folder: Folder, table: Path, rows: list[Row]
             yield no_row(case.image, table)
             continue
         used.add(key_found)
-        row, labels = by_key[key_found][0], {label_in(row["label"]) for row in by_key[key_found]}
+        row, labels = by_key[key_found][0], {labels_in(label_in(row["label"])) for row in by_key[key_found]}
         if len(labels) > 1:
-            cause, detail = "has rows with different labels", ", ".join(sorted(labels))
-            yield DataIssue(
-                file=case.image, cause=cause, fix=f"Keep one in {table.name}, or name each file there.", detail=detail
+            cause, detail = (
+                "has rows with different labels",
+                ", ".join(sorted(SEPARATOR.join(sorted(cell)) for cell in labels)),
             )
+            fix = f"Keep one row in {table.name}, joining its labels with '{SEPARATOR}', or name each file there."
+            yield DataIssue(file=case.image, cause=cause, fix=fix, detail=detail)
         else:
-            patient = "" if case.image in folder.dicom and key_found[0] == "patient" else row["patient"]
+            patient = "" if case.image in folder.dicom and key_found[0] == "patient" else row["patient"] or case.patient
             yield case.with_label(
                 label_in(row["label"]), patient=patient, split=split_named(row["split"]) or case.split
             )
@@ -78,11 +81,20 @@ def _may_be_table(file: Path) -> bool:
 
 def _keys_of(case: Case, folder: Folder) -> list[tuple[str, str]]:
     header, image = folder.dicom.get(case.image), case.image
-    tails = ["/".join(image.parts[-count:]) for count in range(len(image.parts) - 1, 0, -1)]
-    keys = [("image", name) for name in (str(image), *tails, stem_of(image))]
+    keys = [("image", name) for name in (*_tails(image), stem_of(image))]
     if header:
         ids = [(kind, getattr(header, kind)) for kind in ("series", "accession", "study", "patient")]
         keys = [("instance", header.instance), *keys, ("image", header.instance), *ids]
     # A folder named after the patient does as well as a header.
     keys += [("patient", name) for name in folder.folders_of(image)[:1]]
+    if folder.is_volume_format(image) or (header and header.is_slice):
+        # A volume also goes by its folder, or by its name without the channel.
+        name, channel = named_channel(image)
+        names = [] if header else [stem_of(image), name if CHANNEL_WORD.fullmatch(channel) else ""]
+        keys += [("image", text) for text in (*names, *(_tails(image.parent) if folder.folders_of(image) else ()))]
+        keys += [("patient", text) for text in (*names, *reversed(folder.folders_of(image)))]
     return [(kind, folded(text)) for kind, text in keys if text]
+
+
+def _tails(path: Path) -> list[str]:
+    return [str(path), *("/".join(path.parts[-count:]) for count in range(len(path.parts) - 1, 0, -1))]

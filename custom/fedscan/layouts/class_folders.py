@@ -6,9 +6,10 @@ from pathlib import Path
 
 from fedscan.data.case import LESION_LABELS, NORMAL, Case, DataIssue
 from fedscan.data.folder import Folder, split_named
+from fedscan.data.naming import CHANNEL_WORD, IMAGE_WORDS, named_channel
 from fedscan.layouts._dicom_series import plain_cases
 
-PRECEDENCE = 5
+PRECEDENCE = 6
 _KNOWN = {NORMAL, *LESION_LABELS}
 
 
@@ -16,9 +17,10 @@ def recognises(folder: Folder) -> bool:
     patients = defaultdict(set)
     for image, names in _class_paths(folder).items():
         if names:
-            patients[names[0]].add(folder.dicom[image].patient if image in folder.dicom else image)
-    # A DICOM export has a folder for each patient, and those are no classes.
-    is_by_patient = bool(folder.dicom) and all(len(inside) == 1 for inside in patients.values())
+            patients[names[0]].add(_whose(image, names, folder))
+    # An export of DICOM or of volumes has a folder for each patient, and those are no classes.
+    is_export = bool(folder.dicom) or all(isinstance(one, str) for inside in patients.values() for one in inside)
+    is_by_patient = is_export and all(len(inside) == 1 for inside in patients.values())
     return bool(_KNOWN & set(patients)) or (len(patients) > 1 and not is_by_patient)
 
 
@@ -36,6 +38,16 @@ def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
             case [label, *_]:
                 yield case.with_label(label)
     yield from findings
+
+
+def _whose(image: Path, folders: list[str], folder: Folder) -> str | Path:
+    """Its patient if the header or a name such as `017/ct` or `017/017_t1` tells, and otherwise the image itself."""
+    if image in folder.dicom:
+        return folder.dicom[image].patient
+    name, channel = named_channel(image)
+    is_anonymous = channel in IMAGE_WORDS or CHANNEL_WORD.fullmatch(channel)
+    is_its_folders = folder.is_volume_format(image) and is_anonymous and name.lower() in ("", folders[-1])
+    return folders[-1] if is_its_folders else image
 
 
 def _class_paths(folder: Folder) -> dict[Path, list[str]]:

@@ -1,17 +1,17 @@
-"""DICOM images with SEG files anywhere beside them, and optionally a table of labels."""
+"""DICOM images with SEG or RTSTRUCT files anywhere beside them, and optionally a table of labels."""
 
 from collections.abc import Iterator
 
 from fedscan.data.case import Case, DataIssue
 from fedscan.data.folder import Folder
-from fedscan.layouts._dicom_series import has_seg, segmented_cases
+from fedscan.layouts._dicom_series import has_series_masks, segmented_cases
 from fedscan.layouts._label_table import find_label_table, labelled
 
 PRECEDENCE = 1
 
 
 def recognises(folder: Folder) -> bool:
-    return has_seg(folder)
+    return has_series_masks(folder)
 
 
 def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:

@@ -7,7 +7,7 @@ from fedscan.data.folder import Folder
 from fedscan.layouts._dicom_series import plain_cases
 from fedscan.layouts._label_table import find_label_table, labelled
 
-PRECEDENCE = 4
+PRECEDENCE = 5
 
 
 def recognises(folder: Folder) -> bool:

@@ -1,18 +1,23 @@
 """A manifest, given itself or as `manifest.csv` at the top of the folder. Paths are relative to it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import ValidationError
 
-from fedscan.data.case import SEPARATOR, SPLITS, Case, DataIssue
+from fedscan.data.case import SEPARATOR, SPLITS, Case, DataIssue, LabelMapRef, Region, UnusableFile, labels_in
 from fedscan.data.folder import Folder, split_named
-from fedscan.data.manifest import REGIONS
+from fedscan.data.manifest import EXTRA_COLUMNS, REGIONS, items_in, read_structures
 from fedscan.data.tables import TABLE_SUFFIXES, Row, label_in, number, read_table
 from fedscan.errors import DataError, suggest
+from fedscan.layouts._dicom_series import no_image
 from fedscan.layouts._label_table import FILE, LABEL, PATIENT, SPLIT
+from fedscan.layouts._manifest_images import ManifestImages
+from fedscan.layouts._volumes import slices_of
 
 PRECEDENCE = -1
+LISTS_WHOLE_CASES = True
 
 _OPTIONAL = ("mask|masks|mask path|mask file|mask filename", LABEL, PATIENT, "group|group id", SPLIT)
 
@@ -25,16 +30,22 @@ def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
     table, *others = _tables(folder)
     if others:
         raise DataError(f"{folder.root}: holds both {table.name} and {others[0].name}. Name the one to use.")
-    seen = set()
-    for row in read_table(table, [FILE], (*_OPTIONAL, "frame", "subtype", "stratum", "regions")):
-        if not row["image"]:
+    images, seen = ManifestImages(table, folder), set()
+    for row in read_table(table, [FILE], (*_OPTIONAL, *EXTRA_COLUMNS)):
+        if not items_in(row["image"]):
             yield DataIssue(file=table, cause="a row names no image", fix="Fill it in, or remove the row.")
             continue
-        case = _case(row, table, folder)
+        try:
+            case = _case(row, images, table, folder)
+        except UnusableFile as error:
+            yield error.issue
+            continue
         if (case.image, case.frame) in seen:
             raise DataError(f"{table}: lists {case.image} twice. Keep one row, and join its masks with '{SEPARATOR}'.")
         seen.add((case.image, case.frame))
-        yield case
+        yield from _slices(case, folder) if folder.as_slices and case.is_volume else [case]
+    cause, fix = "is in a series' folder, and its header cannot be read", "Copy or export it again."
+    yield from (DataIssue(file=f, cause=cause, fix=fix) for f in sorted(images.damaged) if (f, None) not in seen)
 
 
 def _tables(folder: Folder) -> list[Path]:
@@ -42,23 +53,51 @@ def _tables(folder: Folder) -> list[Path]:
     return [file for file in (named or [folder.root]) if file.suffix.lower() in TABLE_SUFFIXES and file.is_file()]
 
 
-def _case(row: Row, table: Path, folder: Folder) -> Case:
+def _case(row: Row, images: ManifestImages, table: Path, folder: Folder) -> Case:
     if row["split"] and not split_named(row["split"]):
         raise DataError(f"{table}: '{row['split']}' is not a split. {suggest(row['split'], SPLITS)}")
-    try:
-        regions = REGIONS.validate_json(row["regions"] or "[]")
-    except ValidationError:
-        raise DataError(f"{table}: the regions of {row['image']} are damaged. Write the manifest again.") from None
-    names = filter(None, map(str.strip, row["mask"].split(SEPARATOR)))
-    return Case.of(
-        image=folder.locate(table.parent, row["image"]),
-        frame=int(number(row["frame"], table)) if row["frame"] else None,
-        masks=tuple(folder.locate(table.parent, name) for name in names),
-        regions=regions,
-        label=label_in(row["label"]),
+    channels = images.of(row)
+    return Case(
+        images=channels,
+        is_volume=bool(row["channel_frames"]) or len(channels[0].files) > 1,
+        labels=labels_in(label_in(row["label"])),
+        label_map=_label_map(row, table, folder),
+        regions=_regions(row, table, folder),
         subtype=row["subtype"].lower(),
         stratum=row["stratum"].lower(),
         patient=row["patient"],
         group=row["group"],
         split=split_named(row["split"]),
     )
+
+
+def _label_map(row: Row, table: Path, folder: Folder) -> LabelMapRef | None:
+    if not (masks := tuple(folder.locate(table.parent, name) for name in items_in(row["mask"]))):
+        return None
+    structures = read_structures(row["structures"], table)
+    if not all(structure.values for structure in structures) and len(structures) != len(masks):
+        raise DataError(
+            f"{table}: {row['image']} has {len(masks)} masks for {len(structures)} structures. "
+            "Give each structure its values, or a mask of its own."
+        )
+    ignore = int(number(row["ignore"], table)) if row["ignore"] else None
+    return LabelMapRef(masks, structures, ignore, row["colours_are_one_class"].lower() in ("yes", "true", "1"))
+
+
+def _regions(row: Row, table: Path, folder: Folder) -> tuple[Region, ...]:
+    try:
+        regions = REGIONS.validate_json(row["regions"] or "[]")
+    except ValidationError:
+        raise DataError(f"{table}: the regions of {row['image']} are damaged. Write the manifest again.") from None
+    return tuple(
+        replace(region, file=region.file and folder.locate(table.parent, str(region.file))) for region in regions
+    )
+
+
+def _slices(volume: Case, folder: Folder) -> Iterator[Case | DataIssue]:
+    if volume.frame is not None or len({len(image.files) for image in volume.images}) > 1:
+        yield DataIssue(file=volume.image, cause="its channels cannot be cut into slices", fix="Use whole volumes.")
+        return
+    contours = {file: h for file, h in folder.headers_of(volume.masks).items() if h.modality == "RTSTRUCT"}
+    yield from slices_of(volume.with_masks([m for m in volume.masks if m not in contours]) if contours else volume)
+    yield from (no_image(file, header) for file, header in contours.items())

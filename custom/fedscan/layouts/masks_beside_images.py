@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fedscan.data.case import Case, DataIssue
-from fedscan.data.folder import Folder
+from fedscan.data.folder import FEWEST_PATIENT_FOLDERS, Folder
 from fedscan.layouts._siblings import masks_beside_images, name_of, paired
 
 PRECEDENCE = 3
-_FEWEST_PATIENT_FOLDERS = 10  # Fewer are more likely classes or batches.
 
 
 def recognises(folder: Folder) -> bool:
@@ -16,7 +15,7 @@ def recognises(folder: Folder) -> bool:
 
 
 def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
-    is_by_patient = len({file.parent for file in folder.images}) >= _FEWEST_PATIENT_FOLDERS
+    is_by_patient = len({file.parent for file in folder.images}) >= FEWEST_PATIENT_FOLDERS
 
     def case(image: Path, masks: tuple[Path, ...]) -> Case:
         return Case.of(image=image, masks=masks, group=str(image.parent) * is_by_patient, split=folder.split_of(image))

@@ -17,16 +17,20 @@ from fedscan.metrics.summable import (
 )
 
 _CALIBRATION_BINS = 5
-_FALSE_POSITIVE_RATES = np.linspace(0, 1, 51)
+FALSE_POSITIVE_RATES = np.linspace(0, 1, 51)
 
 
 class ClassificationMetric(SummableMetric):
+    """One class for each case."""
+
+    has_threshold = True
+
     def count(self, values: Values, weights: Array, bins: int) -> Counts:
-        labels = self.study.labels
+        labels = self.target.classes
         truth = values.get("truth", np.empty(0)).astype(int)
         probabilities = values.get("probabilities", np.empty((0, len(labels))))
         cases, classes = np.arange(len(truth)), np.arange(len(labels))
-        is_positive = np.isin(labels, self.study.positive)
+        is_positive = np.isin(labels, self.target.positive)
         score = probabilities[:, is_positive].sum(axis=1)
         tenth = (score * _CALIBRATION_BINS).astype(int).clip(0, _CALIBRATION_BINS - 1)
         by_class = classes, truth[:, None] == classes, bin_of(probabilities, bins)
@@ -47,7 +51,7 @@ class ClassificationMetric(SummableMetric):
             "recall": MetricSamples(right / true, true, is_share=True),
             "f1": MetricSamples(2 * right / (true + called) * is_here, true),
             "auc": MetricSamples(
-                _auc(*counts["against_rest"].transpose(2, 0, 1, 3)), np.minimum(true, everyone[:, None] - true)
+                binned_auc(*counts["against_rest"].transpose(2, 0, 1, 3)), np.minimum(true, everyone[:, None] - true)
             ),
         }
         figures = {
@@ -57,8 +61,8 @@ class ClassificationMetric(SummableMetric):
             "f1": MetricSamples(mean_of_known(by_class["f1"].values), everyone),
         }
         if lesions := self._among_lesions(counts):
-            figures["auc_lesions"] = MetricSamples(_auc(*lesions), np.add(*lesions).sum(axis=1))
-        if self.threshold is not None:
+            figures["auc_lesions"] = MetricSamples(binned_auc(*lesions), np.add(*lesions).sum(axis=1))
+        if isinstance(self.threshold, float):
             negative, positive = self._sides(counts)
             cut = int(bin_of(np.array(self.threshold + 1e-9), negative.shape[1]))
             for name, correct, side in (("sensitivity", np.s_[cut:], positive), ("specificity", np.s_[:cut], negative)):
@@ -68,22 +72,22 @@ class ClassificationMetric(SummableMetric):
         return figures | {
             f"{name}:{label}": MetricSamples(figure.values[:, index], figure.cases[:, index], figure.is_share)
             for name, figure in by_class.items()
-            for index, label in enumerate(self.study.labels)
+            for index, label in enumerate(self.target.classes)
         }
 
     def curves(self, counts: Counts, min_cases: int) -> dict[str, tuple[Array, Array]]:
-        positive = " or ".join(self.study.positive)
+        positive = " or ".join(self.target.positive)
         contrasts = {positive: self._sides(counts)} if positive else {}
         if lesions := self._among_lesions(counts):
             contrasts[f"{positive}, among lesions"] = lesions
-        if len(self.study.labels) > 2 or not positive:
+        if len(self.target.classes) > 2 or not positive:
             contrasts |= dict(
-                zip(self.study.labels, map(tuple, counts["against_rest"].transpose(1, 2, 0, 3)), strict=True)
+                zip(self.target.classes, map(tuple, counts["against_rest"].transpose(1, 2, 0, 3)), strict=True)
             )
         curves = {
             f"roc/{title}": (
-                _FALSE_POSITIVE_RATES,
-                _roc(*sides) * (1 if min(s[0].sum() for s in sides) >= min_cases else np.nan),
+                FALSE_POSITIVE_RATES,
+                binned_roc(*sides) * (1 if min(s[0].sum() for s in sides) >= min_cases else np.nan),
             )
             for title, sides in contrasts.items()
         }
@@ -92,30 +96,34 @@ class ClassificationMetric(SummableMetric):
         return curves | ({f"calibration/{positive}": (said, observed / cases)} if positive else {})
 
     def choose_threshold(self, validation: Counts) -> float | None:
-        """Where sensitivity plus specificity is highest. It lies on a coarse edge, so that the draws can use it."""
-        negative, positive = (side[0].reshape(COARSE_BINS, -1).sum(axis=1) for side in self._sides(validation))
-        if not (negative.any() and positive.any()):
-            return None
-        youden = (np.cumsum(negative) / negative.sum() - np.cumsum(positive) / positive.sum())[:-1].round(9)
-        best = np.flatnonzero(youden == youden.max())
-        return edge_of(int(best[len(best) // 2]) + 1, COARSE_BINS)
+        return youden_threshold(*(side[0] for side in self._sides(validation)))
 
     def _sides(self, counts: Counts, without: str = "") -> tuple[Array, Array]:
-        labels = np.array(self.study.labels)
-        is_positive = np.isin(labels, self.study.positive)
+        labels = np.array(self.target.classes)
+        is_positive = np.isin(labels, self.target.positive)
         histograms = counts["positive"]
         return histograms[:, ~is_positive & (labels != without)].sum(axis=1), histograms[:, is_positive].sum(axis=1)
 
     def _among_lesions(self, counts: Counts) -> tuple[Array, Array] | None:
-        negatives = set(self.study.labels) - set(self.study.positive)
-        return self._sides(counts, without=NORMAL) if self.study.positive and negatives > {NORMAL} else None
+        negatives = set(self.target.classes) - set(self.target.positive)
+        return self._sides(counts, without=NORMAL) if self.target.positive and negatives > {NORMAL} else None
 
 
-def _auc(negative: Array, positive: Array) -> Array:
+def youden_threshold(negative: Array, positive: Array) -> float | None:
+    """Where sensitivity plus specificity is highest. It lies on a coarse edge, so that the draws can use it."""
+    negative, positive = (side.reshape(COARSE_BINS, -1).sum(axis=1) for side in (negative, positive))
+    if not (negative.any() and positive.any()):
+        return None
+    youden = (np.cumsum(negative) / negative.sum() - np.cumsum(positive) / positive.sum())[:-1].round(9)
+    best = np.flatnonzero(youden == youden.max())
+    return edge_of(int(best[len(best) // 2]) + 1, COARSE_BINS)
+
+
+def binned_auc(negative: Array, positive: Array) -> Array:
     below = np.cumsum(negative, axis=-1) - negative / 2
     return np.asarray((positive * below).sum(axis=-1) / (positive.sum(axis=-1) * negative.sum(axis=-1)))
 
 
-def _roc(negative: Array, positive: Array) -> Array:
+def binned_roc(negative: Array, positive: Array) -> Array:
     rates = (np.cumsum(np.pad(side[:, ::-1], ((0, 0), (1, 0))), axis=1) for side in (negative, positive))
-    return np.array([np.interp(_FALSE_POSITIVE_RATES, x / x[-1], y / y[-1]) for x, y in zip(*rates, strict=True)])
+    return np.array([np.interp(FALSE_POSITIVE_RATES, x / x[-1], y / y[-1]) for x, y in zip(*rates, strict=True)])

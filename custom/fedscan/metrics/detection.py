@@ -47,8 +47,10 @@ def overlap(first: Array, second: Array) -> Array:
 
 
 class DetectionMetric(SummableMetric):
+    """Average precision and the lesions found, as COCO scores boxes."""
+
     def count(self, values: Values, weights: Array, bins: int) -> Counts:
-        classes = len(self.study.classes)
+        classes = len(self.target.classes)
         shapes = {"scores": (MOST_BOXES,), "classes": (MOST_BOXES,), "hits": (MOST_BOXES, 1 + len(_OVERLAPS))}
         shapes |= {"lesions": (classes,), "verdict": (2,)}
         held = {name: values.get(name, np.empty((0, *shape))) for name, shape in shapes.items()}
@@ -85,7 +87,7 @@ class DetectionMetric(SummableMetric):
             ),
             **{
                 f"ap50:{name}": MetricSamples(by_class[:, i, 0], lesions[:, i])
-                for i, name in enumerate(self.study.classes)
+                for i, name in enumerate(self.target.classes)
             },
         }
 

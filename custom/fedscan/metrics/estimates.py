@@ -1,6 +1,6 @@
 """Turns per-case values, which stay at a site, into finished figures with 95% intervals."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,11 @@ class Estimate(BaseModel):
     low: float | None = None
     high: float | None = None
 
+    def moved_to(self, value: float) -> "Estimate":
+        """The same interval around another value from 0 to 1."""
+        low, high = (end and min(1, max(0, end + value - self.value)) for end in (self.low, self.high))
+        return Estimate(value=value, cases=self.cases, low=low, high=high)
+
 
 Scores = dict[str, Estimate]
 Values = dict[str, NDArray[Any]]  # Each has one entry a case.
@@ -27,13 +32,17 @@ Values = dict[str, NDArray[Any]]  # Each has one entry a case.
 
 @dataclass(frozen=True, slots=True)
 class CaseScores:
-    """One value a case for each metric. NaN marks a case that a metric does not apply to."""
+    """One value a case for each metric, or one for each class, whose means are then averaged.
+
+    NaN marks a case that a metric does not apply to.
+    """
 
     values: Values
     groups: Sequence[str]
 
     def means(self, min_cases: int = 1) -> Scores:
-        return {name: Estimate(value=v.mean(), cases=len(v)) for name, v, _ in self._applicable(min_cases)}
+        applicable = self._applicable(min_cases)
+        return {name: Estimate(value=np.nanmean(v, axis=0).mean(), cases=len(v)) for name, v, _ in applicable}
 
     def estimates(self, min_cases: int = 1) -> Scores:
         """Each metric's mean and interval. A figure with fewer than `min_cases` behind it is withheld."""
@@ -45,12 +54,13 @@ class CaseScores:
         applicable = CaseScores(differences, self.groups)._applicable(min_cases)
         return {name: _estimate(values, groups, is_difference=True) for name, values, groups in applicable}
 
-    def _applicable(self, min_cases: int) -> list[tuple[str, NDArray[np.float64], NDArray[np.str_]]]:
-        applies = {name: ~np.isnan(values) for name, values in self.values.items()}
-        groups = np.array(list(self.groups))
-        return [
-            (name, self.values[name][keep], groups[keep]) for name, keep in applies.items() if keep.sum() >= min_cases
-        ]
+    def _applicable(self, min_cases: int) -> Iterator[tuple[str, NDArray[np.float64], NDArray[np.str_]]]:
+        """Each metric as a table of cases by classes, without the classes that too few cases have."""
+        for name, values in self.values.items():
+            table = values.reshape(len(values), -1)
+            table = table[:, np.isfinite(table).sum(axis=0) >= min_cases]
+            if (applies := np.isfinite(table).any(axis=1)).any():
+                yield name, table[applies], np.array(list(self.groups))[applies]
 
 
 def columns_of(rows: Sequence[Mapping[str, Any]]) -> Values:
@@ -74,14 +84,19 @@ def combine(estimates: Sequence[Estimate], *, by_cases: bool, bounds: tuple[floa
 def _estimate(values: NDArray[np.float64], groups: NDArray[np.str_], *, is_difference: bool = False) -> Estimate:
     """Resamples whole groups, since one patient's images are not independent."""
     _, membership = np.unique(groups, return_inverse=True)
-    sums, sizes = np.bincount(membership, values), np.bincount(membership)
-    mean = float(values.mean())
-    if len(sizes) < 2:
+    sums, sizes = (
+        np.stack([np.bincount(membership, column) for column in table.T], axis=1)
+        for table in (np.nan_to_num(values), np.isfinite(values))
+    )
+    mean, count = float(np.nanmean(values, axis=0).mean()), len(sizes)
+    if count < 2:
         return Estimate(value=mean, cases=len(values))
     random = np.random.default_rng(0)
-    draws = (random.integers(len(sizes), size=len(sizes)) for _ in range(_RESAMPLES))
-    tail = expanded_tail(len(sizes))
-    low, high = np.quantile([sums[draw].sum() / sizes[draw].sum() for draw in draws], [tail, 1 - tail])
+    draws = (random.integers(count, size=count) for _ in range(_RESAMPLES))
+    totals = np.array([(sums[draw].sum(axis=0), sizes[draw].sum(axis=0)) for draw in draws])
+    tail = expanded_tail(count)
+    with np.errstate(invalid="ignore"):  # A draw can miss a rare class.
+        low, high = np.quantile(np.nanmean(totals[:, 0] / totals[:, 1], axis=1), [tail, 1 - tail])
     if not is_difference and np.isin(values, (0, 1)).all():
         low, high = widened(low, high, mean, len(values))
     return Estimate(value=mean, cases=len(values), low=low, high=high)

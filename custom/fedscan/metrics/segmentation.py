@@ -1,8 +1,14 @@
-"""Scores of one outlined image."""
+"""Scores of one outlined image or volume."""
+
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fedscan.metrics.classification import binned_auc
+
+Counts = NDArray[np.int64]
 _BINS = 4096
 
 
@@ -27,4 +33,18 @@ def pixel_auc(probability: NDArray[np.float32], truth: NDArray[np.bool_]) -> flo
     clipped = probability.clip(1e-6, 1 - 1e-6)
     bins = ((np.log(clipped / (1 - clipped)) + 14) * (_BINS / 28)).astype(np.intp)
     positive, negative = (np.bincount(bins[side], minlength=_BINS) for side in (truth, ~truth))
-    return float(positive @ (np.cumsum(negative) - negative / 2) / (positive.sum() * negative.sum()))
+    return float(binned_auc(negative, positive))
+
+
+def score_structures(true: Counts, marked: Counts, shared: Counts, classes: Sequence[str]) -> dict[str, Any]:
+    """Scores of one case, from each class's voxels. A class is scored where the case has it, and NaN elsewhere."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        is_here = np.where(true > 0, 1, np.nan)
+        by_class = {
+            "dice": 2 * shared / (true + marked) * is_here,
+            "sensitivity": shared / true,
+            "precision": shared / marked.clip(1) * is_here,
+        }
+    return {"dice": by_class["dice"], "false_alarms": np.nan if true.any() else float(marked.any())} | {
+        f"{name}:{label}": values[index] for name, values in by_class.items() for index, label in enumerate(classes)
+    }

@@ -9,13 +9,13 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from fedscan.config.study import Study
+from fedscan.config.target import Target
 from fedscan.metrics.estimates import Estimate, Scores, Values, expanded_tail, widened
 
 FINE_BINS, COARSE_BINS = 4096, 64
@@ -24,9 +24,12 @@ _WIDEST = np.arcsinh(20.0)  # Of a logit.
 
 Array = NDArray[Any]
 Counts = dict[str, Array]  # The first axis of each is the draw.
+Threshold = float | tuple[float, ...] | None  # For the positive classes together, or for each label of several.
 
 
 class MetricSamples(NamedTuple):
+    """One score in every resampling."""
+
     values: Array  # One a draw. NaN where it has no meaning.
     cases: Array
     is_share: bool = False
@@ -45,13 +48,20 @@ class Summary(BaseModel):
     scores: Scores = {}
     curves: dict[str, Curve] = {}
     confusion: list[list[Estimate]] = []  # True classes down, and predicted ones across.
-    threshold: float | None = None
+    threshold: Threshold = None
 
 
 @dataclass(frozen=True)
 class SummableMetric(ABC):
-    study: Study
-    threshold: float | None = None
+    """Scores that follow from counts, so that the sites' counts can be added first."""
+
+    target: Target
+    strata: tuple[str, ...] = ()
+    threshold: Threshold = None
+    has_threshold: ClassVar[bool] = False
+
+    def choose_threshold(self, validation: Counts) -> Threshold:
+        return None
 
     @abstractmethod
     def count(self, values: Values, weights: Array, bins: int) -> Counts:
@@ -67,7 +77,7 @@ class SummableMetric(ABC):
     def scores(self, counts: Counts, min_cases: int = 1, *, less: Counts | None = None) -> Scores:
         """With `less`, each figure's paired difference from another model's on the same cases."""
         scores = {}
-        for stratum in ("", *(f"@{name}" for name in self.study.strata)):
+        for stratum in ("", *(f"@{name}" for name in self.strata)):
             exact, draws = (self._figures(counts, less, f"{part}{stratum}/") for part in ("exact", "draws"))
             for name, figure in exact.items():
                 if np.isfinite(figure.values[0]) and figure.cases[0] >= min_cases:
@@ -133,7 +143,7 @@ class CaseCounts:
             picked = random.multinomial(len(names), np.full(len(names) or 1, 1 / (len(names) or 1)), _DRAWS)
             weights["draws"] = np.vstack([np.ones(len(membership)), picked[:, membership]]), COARSE_BINS
         strata = np.array(self.strata, str)
-        subsets = {"": np.ones(len(strata))} | {f"@{name}": strata == name for name in self.metric.study.strata}
+        subsets = {"": np.ones(len(strata))} | {f"@{name}": strata == name for name in self.metric.strata}
         return {"groups": np.array([len(names)], float)} | {
             f"{part}{stratum}/{name}": counted
             for part, (weight, bins) in weights.items()

@@ -10,24 +10,23 @@ from torch import Tensor, nn
 from torch.fx.experimental.optimization import fuse
 from torch.fx.proxy import TraceError
 
-from fedscan.config.sections import Network
-from fedscan.config.study import Study
+from fedscan.config.model_spec import ModelSpec
 from fedscan.errors import ModelError, StudyError, suggest
 
 _PLAIN_ATTENTION_UP_TO = 256  # In pixels. On a CPU it takes a third of the fused kernel's time, for more memory.
 
 
-def timm_encoder(backbone: str, study: Study, start: bool, stages: Sequence[int], *, drop_path: float = 0) -> Any:
+def timm_encoder(backbone: str, spec: ModelSpec, start: bool, stages: Sequence[int], *, drop_path: float = 0) -> Any:
     """It gives a feature map (N, C, H, W) for each of those stages, and holds no layer beyond them."""
-    arguments: dict[str, Any] = {"in_chans": study.channels, "features_only": True, "out_indices": tuple(stages)}
-    if rate := study.model.drop_path or drop_path:
+    arguments: dict[str, Any] = {"in_chans": spec.channels, "features_only": True, "out_indices": tuple(stages)}
+    if rate := spec.drop_path or drop_path:
         arguments["drop_path_rate"] = rate
     try:
         if getattr(timm.models.get_pretrained_cfg(backbone), "fixed_input_size", False):
-            arguments["img_size"] = study.image_size
+            arguments["img_size"] = spec.image_size
         if not timm.is_model(backbone):
             raise RuntimeError(suggest(backbone, timm.list_models()).partition("Choose")[0] + " See docs/models.md.")
-        with pretrained_arguments(backbone, study.model, start) as source:
+        with pretrained_arguments(backbone, spec, start) as source:
             encoder = timm.create_model(backbone, **arguments, **source)
     except (RuntimeError, TypeError, IndexError, AssertionError) as error:
         raise StudyError(f"'{backbone}' is no installed model, or timm cannot build it as asked. {error}") from None
@@ -36,15 +35,15 @@ def timm_encoder(backbone: str, study: Study, start: bool, stages: Sequence[int]
     layer: Any
     for layer in encoder.modules():
         # Large depthwise filters stay as pretrained: on a CPU, their gradients cost as much as all the others.
-        if study.model.pretrained and isinstance(layer, nn.Conv2d) and layer.groups > 1 and layer.kernel_size[0] >= 7:
+        if spec.pretrained and isinstance(layer, nn.Conv2d) and layer.groups > 1 and layer.kernel_size[0] >= 7:
             layer.requires_grad_(False)
-        if hasattr(layer, "fused_attn") and study.image_size <= _PLAIN_ATTENTION_UP_TO:
+        if hasattr(layer, "fused_attn") and spec.image_size <= _PLAIN_ATTENTION_UP_TO:
             layer.fused_attn = False
     return encoder
 
 
 @contextmanager
-def pretrained_arguments(backbone: str, options: Network, start: bool) -> Iterator[dict[str, Any]]:
+def pretrained_arguments(backbone: str, options: ModelSpec, start: bool) -> Iterator[dict[str, Any]]:
     """Arguments for timm. Weights that cannot be had are an error, never a quiet random start."""
     if not (start and options.pretrained):
         yield {"pretrained": False}

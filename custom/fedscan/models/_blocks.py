@@ -1,4 +1,4 @@
-"""Parts that paper 1's three networks share."""
+"""Parts that the UNet3+ paper's three networks share."""
 
 from torch import Tensor, nn
 from torch.nn import functional
@@ -24,10 +24,10 @@ def doubling(inputs: int, outputs: int) -> nn.ConvTranspose2d:
 class VggEncoder(nn.Module):
     """Five levels, each with half the size and twice the channels of the one before."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, channels: int, width: int) -> None:
         super().__init__()
         self.widths = [width * 2**level for level in range(LEVELS)]
-        self.levels = nn.ModuleList(map(double_convolution, [1, *self.widths], self.widths))
+        self.levels = nn.ModuleList(map(double_convolution, [channels, *self.widths], self.widths))
 
     def forward(self, images: Tensor) -> list[Tensor]:
         features: list[Tensor] = []

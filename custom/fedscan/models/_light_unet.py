@@ -13,13 +13,15 @@ class LightUNet(nn.Module):
     Deeper down, its statistics would follow each hospital's share of normal images.
     """
 
-    def __init__(self, encoder: nn.Module, skip_4: nn.Module, skip_8: nn.Module, deep_channels: int) -> None:
+    def __init__(
+        self, encoder: nn.Module, skip_4: nn.Module, skip_8: nn.Module, deep_channels: int, outputs: int
+    ) -> None:
         super().__init__()
         self.encoder, self.skip_4, self.skip_8 = encoder, skip_4, skip_8
         self.merge_16 = block(deep_channels, 128, 1, nn.GroupNorm(8, 128))
         self.merge_8 = block(128 + SKIP_8, 64, 3, nn.GroupNorm(8, 64))
         self.merge_4 = block(64 + SKIP_4, 32, 3, nn.GroupNorm(8, 32))
-        self.outline = nn.Conv2d(32, 1, 1)
+        self.outline = nn.Conv2d(32, outputs, 1)
         self.presence = nn.Sequential(nn.LayerNorm(deep_channels + 128), nn.Linear(deep_channels + 128, 1))
         assert self.outline.bias is not None
         nn.init.constant_(self.outline.bias, -2)  # Lesions cover about a tenth of an image.

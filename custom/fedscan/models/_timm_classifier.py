@@ -1,20 +1,27 @@
 """A classifier on any timm backbone. It serves every `model.name` that has no file of its own."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedscan.config.study import Study
+from fedscan.config.model_spec import ModelSpec
 from fedscan.models._backbone import last_map, timm_encoder
 
 TASK = "classification"
-_MLP_SIZE, _CNN_SIZE = 2_789_349, 8_722_149  # Paper 2's heads have these many parameters on every backbone.
+SPATIAL_DIMS = (2, 3)
+_MLP_SIZE, _CNN_SIZE = (
+    2_789_349,
+    8_722_149,
+)  # The transfer-learning paper's heads have these many parameters on every backbone.
 
 
-class Classifier(nn.Module):
+class EncoderClassifier(nn.Module):
+    """A backbone and a head. Grad-CAM reads the maps between the two."""
+
     def __init__(self, encoder: nn.Module, head: nn.Module) -> None:
         super().__init__()
         self.encoder, self.head = encoder, head
@@ -27,7 +34,7 @@ class Pooled(nn.Module):
     """Each channel's mean, standardised across the channels. It has no weights, so anyone can compute it."""
 
     def forward(self, maps: Tensor) -> Tensor:
-        means = maps.float().mean(dim=(2, 3))
+        means = maps.float().mean(dim=tuple(range(2, maps.ndim)))
         return functional.layer_norm(means, means.shape[1:])
 
 
@@ -49,14 +56,26 @@ class AttentionHead(nn.Module):
         return self.decide(self.norm(torch.cat([lesion, maps.mean(dim=(2, 3)), local.amax(dim=(2, 3))], dim=1))), where
 
 
-def build(study: Study, start: bool) -> nn.Module:
-    options, classes = study.model, len(study.classes)
-    encoder = timm_encoder(options.name, study, start, [(options.stages or 0) - 1])
+def build(spec: ModelSpec, start: bool) -> nn.Module:
+    classes = spec.outputs
+    encoder = timm_encoder(spec.name, spec, start, [(spec.stages or 0) - 1])
     encoder.register_forward_hook(last_map)
+    if spec.spatial_dims == 3:
+        encoder.register_forward_pre_hook(_as_slices)
+        encoder.register_forward_hook(partial(_as_volumes, spec.size[2]))
     channels = encoder.feature_info.channels()[-1]
-    if options.head == "attention":
-        return Classifier(encoder, AttentionHead(channels, classes))
-    return Classifier(encoder, nn.Sequential(Pooled(), *_HEADS[options.head](channels, classes)))
+    if spec.head == "attention":
+        return EncoderClassifier(encoder, AttentionHead(channels, classes))
+    return EncoderClassifier(encoder, nn.Sequential(Pooled(), *_HEADS[spec.head](channels, classes)))
+
+
+def _as_slices(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    """A 2D backbone sees a volume's slices as so many images, and the head pools over them all."""
+    return inputs[0].movedim(4, 1).flatten(0, 1).contiguous(memory_format=torch.channels_last)
+
+
+def _as_volumes(slices: int, _: nn.Module, __: object, maps: Tensor) -> Tensor:
+    return maps.unflatten(0, (-1, slices)).movedim(1, 4)
 
 
 def _dense(*widths: int, dropouts: tuple[float, ...] = ()) -> list[nn.Module]:
@@ -83,5 +102,7 @@ _HEADS: dict[str, Callable[[int, int], list[nn.Module]]] = {
     "linear": _dense,
     "mlp": _mlp,
     "cnn": _cnn,
-    "dense": lambda features, classes: _dense(features, 512, 256, 128, classes, dropouts=(0.1, 0.1, 0.3)),  # Paper 5's.
+    "dense": lambda features, classes: _dense(
+        features, 512, 256, 128, classes, dropouts=(0.1, 0.1, 0.3)
+    ),  # The gallbladder paper's.
 }

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedscan.config.study import Study
+from fedscan.config.model_spec import ModelSpec
 from fedscan.errors import StudyError
 from fedscan.models._backbone import timm_encoder
 from fedscan.models._repvgg import conv_unit, rep_block, rep_stack
@@ -18,13 +18,13 @@ _NECK_BLOCKS = 4
 class YOLOv6(nn.Module):
     """Gives class logits (N, P, K), and distances to a box's four edges in cells (N, P, 4), at strides 8, 16 and 32."""
 
-    def __init__(self, study: Study, start: bool, *, width: int, box_loss: str) -> None:
+    def __init__(self, spec: ModelSpec, start: bool, *, width: int, box_loss: str) -> None:
         """`width` is the stem's."""
         super().__init__()
         self.box_loss = box_loss
         small, medium, large, top = (width * factor for factor in (2, 4, 8, 16))
-        encoder: Any = _timm_backbone(study, start) if study.model.backbone else EfficientRep(study.channels, width)
-        at_8, at_16 = encoder.feature_info.channels()[-2:] if study.model.backbone else (medium, large)
+        encoder: Any = _timm_backbone(spec, start) if spec.backbone else EfficientRep(spec.channels, width)
+        at_8, at_16 = encoder.feature_info.channels()[-2:] if spec.backbone else (medium, large)
         self.encoder = encoder
         # A timm backbone's last stage holds half of its weights, so YOLOv6's own stands in for it.
         self.last_stage = nn.Sequential(rep_stack(at_16, top, 3, stride=2), PyramidPooling(top))
@@ -34,7 +34,7 @@ class YOLOv6(nn.Module):
         self.out_8 = rep_stack(small + at_8, small, _NECK_BLOCKS)
         self.halve_8, self.out_16 = conv_unit(small, small, 3, 2), rep_stack(medium, medium, _NECK_BLOCKS)
         self.halve_16, self.out_32 = conv_unit(medium, medium, 3, 2), rep_stack(large, large, _NECK_BLOCKS)
-        self.heads = nn.ModuleList(Head(channels, len(study.classes)) for channels in (small, medium, large))
+        self.heads = nn.ModuleList(Head(channels, len(spec.classes)) for channels in (small, medium, large))
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         *_, at_8, at_16 = self.encoder(images)
@@ -93,12 +93,10 @@ def _branch(channels: int, outputs: int, bias: float) -> nn.Sequential:
     return nn.Sequential(conv_unit(channels, channels, 3, smooth=True), output)
 
 
-def _timm_backbone(study: Study, start: bool) -> nn.Module:
-    assert study.model.backbone
+def _timm_backbone(spec: ModelSpec, start: bool) -> nn.Module:
+    assert spec.backbone
     with torch.device("meta"):
-        strides = [
-            stage["reduction"] for stage in timm_encoder(study.model.backbone, study, False, [-1]).feature_info.info
-        ]
+        strides = [stage["reduction"] for stage in timm_encoder(spec.backbone, spec, False, [-1]).feature_info.info]
     if not {8, 16} <= set(strides):
-        raise StudyError(f"{study.model.backbone} has no feature maps at strides 8 and 16. Choose a convolutional one.")
-    return timm_encoder(study.model.backbone, study, start, range(strides.index(16) + 1))
+        raise StudyError(f"{spec.backbone} has no feature maps at strides 8 and 16. Choose a convolutional one.")
+    return timm_encoder(spec.backbone, spec, start, range(strides.index(16) + 1))

@@ -1,4 +1,4 @@
-"""Paper 4's networks: one generator G([z; e]), and for each site an embedding e and a discriminator."""
+"""One generator G([z; e]) that the sites share, and for each site an embedding e and a discriminator."""
 
 import math
 from itertools import pairwise
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedscan.config.study import Study
+from fedscan.config.model_spec import ModelSpec
 from fedscan.errors import StudyError
 from fedscan.models._backbone import last_map, timm_encoder
 
@@ -70,20 +70,20 @@ class SiteParts(nn.Module):
 
 
 class SharedGenerator(nn.Module):
-    def __init__(self, study: Study, start: bool) -> None:
+    def __init__(self, spec: ModelSpec, start: bool) -> None:
         super().__init__()
-        width, channels, classes = study.model.width, 1 + study.generation.masks, len(study.labels) + 1
-        widths = [width * 2 ** min(level, 3) for level in range(int(math.log2(study.image_size)) - 2)]
+        width, channels, classes = spec.width or 32, spec.outputs, len(spec.classes) + 1
+        widths = [width * 2 ** min(level, 3) for level in range(int(math.log2(spec.image_size)) - 2)]
         self.generator = Generator([4 * math.ceil(size / 4) for size in reversed(widths)], channels, classes)
         narrower = [min(size, 4 * width) for size in widths]
-        self.sites = nn.ModuleList(SiteParts(Discriminator(narrower, channels, classes), classes) for _ in study.sites)
+        self.sites = nn.ModuleList(SiteParts(Discriminator(narrower, channels, classes), classes) for _ in spec.sites)
         self.attention = nn.Sequential(nn.LayerNorm(narrower[-1]), nn.Linear(narrower[-1], 1), nn.Tanh())
         # It only measures the samples. It travels with the job, so that sites need no internet.
-        self.encoder = timm_encoder(study.model.backbone or "", study, start, [_JUDGE_STAGE]).requires_grad_(False)
+        self.encoder = timm_encoder(spec.backbone or "", spec, start, [_JUDGE_STAGE]).requires_grad_(False)
         self.encoder.register_forward_hook(last_map)
 
 
-def build(study: Study, start: bool) -> nn.Module:
-    if not study.sites:
+def build(spec: ModelSpec, start: bool) -> nn.Module:
+    if not spec.sites:
         raise StudyError("A shared generator has an embedding for each site. Name them under 'sites' in the study.")
-    return SharedGenerator(study, start)
+    return SharedGenerator(spec, start)

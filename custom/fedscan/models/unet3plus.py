@@ -6,14 +6,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedscan.config.study import Study
+from fedscan.config.model_spec import ModelSpec
 from fedscan.models._blocks import LEVELS, VggEncoder, convolution
 
 
 class UNet3Plus(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, inputs: int, outputs: int, width: int) -> None:
         super().__init__()
-        self.down = VggEncoder(width)
+        self.down = VggEncoder(inputs, width)
         widths, fused = self.down.widths, LEVELS * width
         self.branches = nn.ModuleList(
             nn.ModuleList(
@@ -22,7 +22,7 @@ class UNet3Plus(nn.Module):
             for level in range(LEVELS - 1)
         )
         self.fuse = nn.ModuleList(convolution(fused, fused) for _ in range(LEVELS - 1))
-        self.head = nn.Conv2d(fused, 1, 3, padding=1)
+        self.head = nn.Conv2d(fused, outputs, 3, padding=1)
 
     def forward(self, images: Tensor) -> Tensor:
         # Decoded levels take the place of encoded ones, from the deepest up.
@@ -91,5 +91,5 @@ def _halvings(features: Tensor, count: int) -> list[Tensor]:
     return pyramid
 
 
-def build(study: Study, start: bool) -> nn.Module:
-    return UNet3Plus(study.model.width)
+def build(spec: ModelSpec, start: bool) -> nn.Module:
+    return UNet3Plus(spec.channels, spec.outputs, spec.width or 32)

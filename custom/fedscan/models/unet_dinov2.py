@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedscan.config.study import Study
+from fedscan.config.model_spec import ModelSpec
 from fedscan.models._backbone import timm_encoder
 from fedscan.models._light_unet import SKIP_4, SKIP_8, LightUNet, block
 
@@ -13,7 +13,7 @@ _TAPPED_BLOCKS = (3, 7, 10)
 
 
 class UNetDinov2(LightUNet):
-    backbone_pace = 0.3  # It needs a lower rate than a convolutional backbone, and a study may swap one in.
+    backbone_lr_factor = 0.3  # It needs a lower rate than a convolutional backbone, and a study may swap one in.
 
     def levels(self, images: Tensor) -> list[Tensor]:
         """Patches hold no fine edges, so the finest skip reads the image itself."""
@@ -30,13 +30,14 @@ def _seen_size(image_size: int) -> int:
     return image_size // 16 * _PATCH
 
 
-def build(study: Study, start: bool) -> nn.Module:
-    seen = study.model_copy(update={"image_size": _seen_size(study.image_size)})
+def build(spec: ModelSpec, start: bool) -> nn.Module:
+    seen = spec.model_copy(update={"size": tuple(map(_seen_size, spec.size))})
     encoder = timm_encoder(_BACKBONE, seen, start, _TAPPED_BLOCKS, drop_path=0.1)
     skip_4 = nn.Sequential(
-        block(1, 16, 5, nn.BatchNorm2d(16), stride=2), block(16, SKIP_4, 3, nn.BatchNorm2d(SKIP_4), stride=2)
+        block(spec.channels, 16, 5, nn.BatchNorm2d(16), stride=2),
+        block(16, SKIP_4, 3, nn.BatchNorm2d(SKIP_4), stride=2),
     )
     skip_8 = nn.Sequential(
         block(_CHANNELS, SKIP_8, 1, nn.GroupNorm(8, SKIP_8)), nn.Upsample(scale_factor=2, mode="bilinear")
     )
-    return UNetDinov2(encoder, skip_4, skip_8, deep_channels=2 * _CHANNELS)
+    return UNetDinov2(encoder, skip_4, skip_8, deep_channels=2 * _CHANNELS, outputs=spec.outputs)

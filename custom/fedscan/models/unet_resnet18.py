@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedscan.config.study import Study
+from fedscan.config.model_spec import ModelSpec
 from fedscan.models._backbone import pretrained_arguments
 
 _BACKBONE = "resnet18.a1_in1k"
@@ -43,7 +43,11 @@ def _convolve_doubled(features: Tensor, weight: Tensor) -> Tensor:
     return functional.conv_transpose2d(features, folded.unflatten(2, (4, 4)), stride=2, padding=1)
 
 
-def build(study: Study, start: bool) -> nn.Module:
-    with pretrained_arguments(_BACKBONE, study.model, start) as arguments:
+def build(spec: ModelSpec, start: bool) -> nn.Module:
+    with pretrained_arguments(_BACKBONE, spec, start) as arguments:
         weights = arguments.pop("pretrained") or None
-        return UNetResNet18(smp.Unet(f"tu-{_BACKBONE}", encoder_weights=weights, in_channels=1, **arguments))
+        return UNetResNet18(
+            smp.Unet(
+                f"tu-{_BACKBONE}", encoder_weights=weights, in_channels=spec.channels, classes=spec.outputs, **arguments
+            )
+        )

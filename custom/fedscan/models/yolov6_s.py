@@ -2,11 +2,11 @@
 
 from torch import nn
 
-from fedscan.config.study import Study
+from fedscan.config.model_spec import ModelSpec
 from fedscan.models._yolov6 import YOLOv6
 
 TASK = "detection"
 
 
-def build(study: Study, start: bool) -> nn.Module:
-    return YOLOv6(study, start, width=32, box_loss="giou")
+def build(spec: ModelSpec, start: bool) -> nn.Module:
+    return YOLOv6(spec, start, width=32, box_loss="giou")

@@ -1,4 +1,4 @@
-"""Class probabilities and a Grad-CAM picture for each image."""
+"""Class probabilities and a Grad-CAM picture for each image or volume."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -7,28 +7,42 @@ from typing import Any
 
 import numpy as np
 
-from fedscan.data.case import DataIssue
+from fedscan.data.case import DataIssue, UnusableFile
 from fedscan.data.drawing import png, with_heat
 from fedscan.data.regions import resized
 from fedscan.predict.pipeline import Input, predict_each
 from fedscan.predict.probabilities import Classified, write_probabilities
-from fedscan.tasks.classification import Classifier
+from fedscan.predict.writers import Writer
+from fedscan.tasks.classification.module import Classifier
 
 
-def write_heat_maps(
-    task: Classifier, inputs: Iterator[Input | DataIssue], out: Path
-) -> Iterator[Classified | DataIssue]:
-    def write(item: Input, answers: Sequence[tuple[Any, Any]]) -> Classified:
+class ClassWriter(Writer[Classifier]):
+    """`predictions.csv` and `STEM_gradcam.png`."""
+
+    def each(self) -> Iterator[Classified | DataIssue]:
+        return predict_each(self.pictures(), self.task.predict_step, self._write)
+
+    def index(self, path: Path, written: Sequence[Classified]) -> str:
+        called = Counter(write_probabilities(path, written, self.task.target, self.task.threshold))
+        return f"Called {', '.join(f'{label}: {called[label]}' for label in self.task.target.classes)}."
+
+    def _write(self, item: Input, answers: Sequence[tuple[Any, Any]]) -> Classified:
         heat = np.zeros(item.pixels.shape[:2], np.float32)
         for box, (_, own) in zip(item.regions, answers, strict=True):
             heat[box.slices] = np.maximum(heat[box.slices], resized(own, heat[box.slices].shape))
-        (out / f"{item.stem}_gradcam.png").write_bytes(png(with_heat(item.pixels, heat)))
+        (self.out / f"{item.stem}_gradcam.png").write_bytes(png(with_heat(item.pixels, heat)))
         return Classified(item.case, [probabilities.tolist() for probabilities, _ in answers])
 
-    return predict_each(inputs, lambda images: list(zip(*task.explain(images), strict=True)), write)
 
+class VolumeClassWriter(ClassWriter):
+    """The same for whole volumes, with the picture in three planes."""
 
-def write_index(path: Path, classified: Sequence[Classified], labels: Sequence[str]) -> str:
-    """Gives a sentence about them."""
-    called = Counter(write_probabilities(path, classified, labels))
-    return f"Called {', '.join(f'{label}: {called[label]}' for label in labels)}."
+    def each(self) -> Iterator[Classified | DataIssue]:
+        for case, stem in self.stems.items():
+            try:
+                probabilities, picture = self.task.explained(case)
+            except UnusableFile as error:
+                yield error.issue
+                continue
+            (self.out / f"{stem}_gradcam.png").write_bytes(png(picture))
+            yield Classified(case, [probabilities.tolist()])

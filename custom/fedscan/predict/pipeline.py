@@ -1,4 +1,4 @@
-"""Takes images through a model in batches, reading ahead and writing behind."""
+"""Takes 2D images through a model in batches, reading ahead and writing behind."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from fedscan.config.study import Study
+from fedscan.artifacts.model import Inference, ModelCard
 from fedscan.data.case import Case, DataIssue, UnusableFile
-from fedscan.data.examine import about
-from fedscan.data.images import frames_of, open_image, read_image
+from fedscan.data.decoding import about
+from fedscan.data.images import frames_of, open_image
 from fedscan.data.naming import frame_stem
 from fedscan.data.patches import patch_around
+from fedscan.data.reading import in_batches, read_picture_for
 from fedscan.data.regions import Box, Pixels
-from fedscan.tasks.base import in_batches
 
 Answer = TypeVar("Answer")
 Written = TypeVar("Written")
@@ -23,6 +23,8 @@ GivenBoxes = Mapping[Path, list[Box]] | None
 
 @dataclass(frozen=True, slots=True)
 class Input:
+    """One 2D image to answer."""
+
     case: Case
     stem: str  # Of its output files.
     pixels: Pixels
@@ -49,26 +51,28 @@ def predict_each(
         yield from writing
 
 
-def read_inputs(stems: Mapping[Path, str], study: Study, boxes: GivenBoxes = None) -> Iterator[Input | DataIssue]:
-    for path, stem in stems.items():
-        cases = [Case.of(image=path, window=study.window)]
+def read_inputs(stems: Mapping[Case, str], card: ModelCard, boxes: GivenBoxes = None) -> Iterator[Input | DataIssue]:
+    """A clip or a volume gives each of its frames."""
+    for whole, stem in stems.items():
+        cases = [whole]
         with suppress(UnusableFile):  # Reading it says why.
-            cases = frames_of(cases[0], open_image(path))
+            cases = frames_of(whole, open_image(whole.image))
         for case in cases:
             try:
-                pixels = read_image(case, colour=study.colour)
-                yield Input(case, frame_stem(stem, case.frame), pixels, _regions(path, pixels.shape, study, boxes))
+                pixels = read_picture_for(case, card.preprocessing)
+                regions = _regions(case.image, pixels.shape, card.inference, boxes)
+                yield Input(case, frame_stem(stem, case.frame), pixels, regions)
             except UnusableFile as error:
                 yield about(case, error.issue)
 
 
-def _regions(path: Path, shape: tuple[int, ...], study: Study, boxes: GivenBoxes) -> list[Box]:
+def _regions(path: Path, shape: tuple[int, ...], inference: Inference, boxes: GivenBoxes) -> list[Box]:
     rows, columns = shape[:2]
     if boxes is None:
         return [Box(0, 0, columns, rows)]
     given = boxes.get(path, [])
     if not given or any(box.x0 >= columns or box.y0 >= rows or min(box.x1, box.y1) <= 0 for box in given):
         raise UnusableFile(path, "has no box, or one outside it", "Give one.", f"{columns}×{rows}")
-    if study.task == "classification":
-        return [patch_around(box, study.classification.patch_size or 0, shape) for box in given]
-    return [box.grown(study.segmentation.roi_margin or 0, shape) for box in given]
+    if inference.patch_size:
+        return [patch_around(box, inference.patch_size, shape) for box in given]
+    return [box.grown(inference.roi_margin or 0, shape) for box in given]

@@ -4,28 +4,36 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedscan.data.case import Case
+import numpy as np
+
+from fedscan.config.target import Target
+from fedscan.data.case import SEPARATOR, Case
 from fedscan.data.tables import write_table
+from fedscan.metrics.multilabel import called_labels
+from fedscan.metrics.summable import Threshold
 
 
 @dataclass(frozen=True, slots=True)
 class Classified:
+    """One input's probabilities: a row for the whole of it, or for each box that was given."""
+
     case: Case
-    probabilities: list[list[float]]  # For the image, or for each box that was given.
+    probabilities: list[list[float]]
 
 
-def write_probabilities(path: Path, classified: Sequence[Classified], labels: Sequence[str]) -> list[str]:
-    """Gives each row's label. A last column names the frame, if any input has several."""
-    frame = ["frame"] * any(item.case.frame is not None for item in classified)
-    rows = [
-        (
-            str(item.case.image),
-            labels[row.index(max(row))],
-            *(round(p, 9) for p in row),
-            *[item.case.frame] * len(frame),
-        )
+def write_probabilities(
+    path: Path, classified: Sequence[Classified], target: Target, threshold: Threshold = None
+) -> list[str]:
+    """Gives every label that was called. A last column names the frame, if any input has several."""
+    frame = ["frame"] * any(item.case.frame is not None and not item.case.is_volume for item in classified)
+    answers = [
+        (item.case, row, called_labels(np.array(row), target, threshold))
         for item in classified
         for row in item.probabilities
     ]
-    write_table(path, ["image", "label", *(f"p_{label}" for label in labels), *frame], rows)
-    return [str(row[1]) for row in rows]
+    rows = (
+        (str(case.source), SEPARATOR.join(called), *(round(p, 9) for p in row), *[case.frame] * len(frame))
+        for case, row, called in answers
+    )
+    write_table(path, ["image", "label", *(f"p_{label}" for label in target.classes), *frame], rows)
+    return [label for *_, called in answers for label in called]

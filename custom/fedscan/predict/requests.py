@@ -7,21 +7,22 @@ from pathlib import Path
 import numpy as np
 
 from fedscan.aggregation import linear
-from fedscan.artifacts.model import load_model
+from fedscan.artifacts.model import ModelCard, load_model
 from fedscan.artifacts.requests import MOST_IMAGES, Request, RequestAnswer, RequestKey
-from fedscan.config.study import Study
+from fedscan.config.preprocessing import ZScore
 from fedscan.data.case import DataIssue
 from fedscan.data.regions import Pixels
 from fedscan.errors import DataError, ModelError, RunError
 from fedscan.predict.pipeline import Input, predict_each
 from fedscan.tasks import trained_task
 from fedscan.tasks.base import Task
-from fedscan.tasks.classification import Classifier
-from fedscan.tasks.dataset import shrunk_batch
+from fedscan.tasks.classification.module import Classifier
 
 
-def refuse_unserved(study: Study, source: object) -> None:
-    if not (study.caches_features and study.model.head == "linear"):
+def refuse_unserved(card: ModelCard, source: object) -> None:
+    if not card.target.exclusive or card.preprocessing.takes_volumes:
+        raise ModelError(f"{source}: encrypted requests serve only 2D images with one class each. Use 'predict'.")
+    if not (card.task == "classification" and card.inference.fixed_features and card.network.head == "linear"):
         raise ModelError(
             f"{source}: encrypted requests serve only classifiers with 'model.frozen: true', 'model.head: linear' "
             "and no augmentation. Train one so."
@@ -33,7 +34,7 @@ def make_request(task: Task, inputs: Iterator[Input | DataIssue]) -> tuple[Reque
     assert isinstance(task, Classifier)
 
     def features(images: list[Pixels]) -> list[np.ndarray]:
-        means = task.features(shrunk_batch(images, task.study.image_size))
+        means = task.features(task.packed_pictures(images))
         return list(task.network.get_submodule("head.0")(means[..., None, None]).numpy())
 
     cases, rows = [], []
@@ -52,11 +53,13 @@ def make_request(task: Task, inputs: Iterator[Input | DataIssue]) -> tuple[Reque
 
 def answer_request(model: Path, request: Request) -> RequestAnswer:
     card, weights = load_model(model)
-    refuse_unserved(card.study, model)
+    refuse_unserved(card, model)
     task = trained_task(card, weights)
     assert isinstance(task, Classifier)
     if request.features != (recipe := _feature_recipe(task)):
-        raise RunError(f"the request's features are not this model's ({recipe}). Make it from the model's own study.")
+        raise RunError(
+            f"the request's features are not this model's ({recipe}). Make it from the model's own model.json."
+        )
     try:
         scores = linear.evaluate(
             request.public_keys, request.rows[:MOST_IMAGES], weights["head.1.weight"], weights["head.1.bias"]
@@ -67,5 +70,8 @@ def answer_request(model: Path, request: Request) -> RequestAnswer:
 
 
 def _feature_recipe(task: Classifier) -> str:
-    study = task.study
-    return f"{task.backbone_checksum()}, {study.image_size} px, colour {study.colour}, window {study.window}"
+    steps = task.preprocessing
+    scaling = "" if isinstance(steps.intensity[0], ZScore) else f", {steps.intensity[0].kind}"
+    return (
+        f"{task.backbone_checksum()}, {steps.size.shape[0]} px, colour {steps.colour}, window {steps.window}{scaling}"
+    )

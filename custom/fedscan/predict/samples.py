@@ -9,20 +9,20 @@ from PIL import Image, PngImagePlugin
 from fedscan.data.case import SYNTHETIC_NOTICE, Case
 from fedscan.data.manifest import write_manifest
 from fedscan.errors import StudyError, suggest
-from fedscan.tasks.generation import GanModule
+from fedscan.tasks.generation.module import GanModule
 
 _NOTICE = "Synthetic image, drawn by a fedscan generator. It shows no patient, but may resemble training images."
 _AT_ONCE = 500
 
 
 def write_samples(task: GanModule, site: str, out: Path, *, count: int, seed: int, label: str | None) -> Iterator[Path]:
-    index = task.study.sites.index(site)
+    index = task.card.network.sites.index(site)
     if not (known := [name for name, share in task.class_shares(index).items() if share]):
         raise StudyError(f"Site {site} took no part in training this generator. Name another.")
     if label is not None and label not in known:
         fix = suggest(label, known) if any(known) else "Leave out --label."
         raise StudyError(f"Site {site} has no images labelled '{label}'. {fix}")
-    (out / "masks" if task.study.generation.masks else out).mkdir(parents=True, exist_ok=True)
+    (out / "masks" if task.inference.draws_masks else out).mkdir(parents=True, exist_ok=True)
     (out / SYNTHETIC_NOTICE).write_text(f"{_NOTICE}\n")
     text, cases = PngImagePlugin.PngInfo(), list[Case]()
     text.add_text("Description", _NOTICE)

@@ -1,37 +1,53 @@
-"""What `predict` writes for each task."""
+"""What `predict` writes for each kind of model."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-from fedscan.artifacts.model import ModelCard
-from fedscan.data.case import DataIssue
-from fedscan.predict import boxes, classes, masks
-from fedscan.predict.dicom_results import write_dicom_results
-from fedscan.predict.pipeline import Input
+from fedscan.data.case import Case, DataIssue
+from fedscan.predict.pipeline import GivenBoxes, Input, read_inputs
 from fedscan.tasks.base import Task
-from fedscan.tasks.classification import Classifier
-from fedscan.tasks.detection import Detector
-from fedscan.tasks.segmentation import Segmenter
+
+Module = TypeVar("Module", bound=Task)
 
 
-@dataclass(frozen=True, slots=True)
-class Writer:
-    each: Callable[[Iterator[Input | DataIssue], Path], Iterator[Any]]
-    index: Callable[[Path, list[Any]], str]
-    extras: Callable[[list[Any], Path], Iterable[DataIssue]] = lambda images, folder: ()
+@dataclass(frozen=True)
+class Writer(ABC, Generic[Module]):
+    """Answers each input with a model, and writes its files."""
+
+    task: Module
+    stems: Mapping[Case, str]
+    out: Path
+    boxes: GivenBoxes = None
+    gmm: bool = False
+
+    @abstractmethod
+    def each(self) -> Iterator[Any]:
+        """A record of each input as it is written, or the issue that stopped it."""
+
+    @abstractmethod
+    def index(self, path: Path, written: Sequence[Any]) -> str:
+        """Writes the table of them all, and gives a sentence about them."""
+
+    def extras(self, written: Sequence[Any]) -> Iterable[DataIssue]:
+        """Writes whatever needs several inputs at once."""
+        return ()
+
+    def pictures(self) -> Iterator[Input | DataIssue]:
+        return read_inputs(self.stems, self.task.card, self.boxes)
 
 
-def writer_for(task: Task, card: ModelCard, stems: Mapping[Path, str], *, gmm: bool) -> Writer:
-    if isinstance(task, Classifier):
-        return Writer(partial(classes.write_heat_maps, task), partial(classes.write_index, labels=card.classes))
-    if isinstance(task, Detector):
-        return Writer(partial(boxes.write_pictures, task), partial(boxes.write_index, classes=card.classes))
-    assert isinstance(task, Segmenter)
-    return Writer(
-        partial(masks.write_masks, task, gmm=gmm),
-        masks.write_index,
-        lambda marked, folder: write_dicom_results(marked, stems, folder, card),
-    )
+def writer_of(task: Task) -> type[Writer[Any]]:
+    from fedscan.predict import boxes, classes, label_maps, masks
+
+    writers: dict[str, type[Writer[Any]]] = {
+        "Classifier": classes.ClassWriter,
+        "VolumeClassifier": classes.VolumeClassWriter,
+        "Detector": boxes.BoxWriter,
+        "LesionSegmenter": masks.LesionWriter,
+        "PictureSegmenter": label_maps.PictureLabelWriter,
+        "VolumeSegmenter": label_maps.VolumeLabelWriter,
+    }
+    return writers[type(task).__name__]

@@ -32,7 +32,7 @@ def prepare_poc(workspace: Path, sites: Mapping[str, Dataset], study: Study, por
         raise FedscanError(f"{workspace}: NVFlare could not prepare it. {prepared.stdout} {prepared.stderr}")
     workspace.chmod(0o700)
     # One person holds every site, so the policy is the strictest that the study can run under.
-    groups = study.edges_of(list(sites)).values() if study.legs > 1 else ()
+    groups = study.edges_of(list(sites)).values() if study.local_rounds > 1 else ()
     policy = Policy(
         min_sites=min(Policy().min_sites, study.quorum or len(sites), *map(len, groups)),
         share_own_model=study.shows_own_model or study.ensemble or study.warm_up_passes > 0,

@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import re
 import socket
 import ssl
 from collections.abc import Callable, Iterator
@@ -16,9 +17,9 @@ from nvflare.lighter.constants import ProvFileName
 from nvflare.lighter.utils import verify_folder_signature
 
 from fedscan import __version__
+from fedscan.config.cohort import Cohort
 from fedscan.config.document import is_edge
 from fedscan.config.site import SITE_FILE, Dataset, load_site_file
-from fedscan.config.study import Study
 from fedscan.errors import FedscanError
 from fedscan.federation.kit import identity_in, settings_in
 from fedscan.layouts import index_dataset
@@ -72,12 +73,15 @@ def _kit(kit: Path) -> str:
 
 
 def _versions(kit: Path) -> str:
+    """A kit outlives upgrades. It is each job that needs one version everywhere."""
     made_with = (kit / "startup" / VERSION_FILE).read_text()
-    if made_with != __version__:
-        raise FedscanError(
-            f"the kit was made with fedscan {made_with}, and this is {__version__}. Install that, or get a new kit."
-        )
+    if _release(made_with) > _release(__version__):
+        raise FedscanError(f"the kit was made with fedscan {made_with}, and this is {__version__}. Upgrade fedscan.")
     return ", ".join(f"{package} {version(package)}" for package in ("fedscan", "nvflare", "torch", "tenseal"))
+
+
+def _release(text: str) -> list[int]:
+    return list(map(int, re.findall(r"\d+", text)))
 
 
 def _settings(kit: Path) -> str:
@@ -110,10 +114,10 @@ def _site_file(kit: Path) -> str:
 
 
 def _dataset(name: str, dataset: Dataset) -> str:
-    survey = index_dataset(dataset, Study(dataset=name))
-    if not survey.usable:
+    index = index_dataset(dataset, Cohort(dataset=name))
+    if not index.usable:
         raise FedscanError(f"{dataset.path}: no case is usable. Run 'fedscan check' on it.")
-    return f"{len(survey.usable)} usable cases, {survey.left_out.total()} left out. 'fedscan check' has the details."
+    return f"{len(index.usable)} usable cases, {index.left_out.total()} left out. 'fedscan check' has the details."
 
 
 def _connection(kit: Path) -> str:

@@ -14,7 +14,7 @@ from nvflare.apis.job_launcher_spec import JobHandleSpec, JobReturnCode
 from nvflare.app_common.job_launcher.client_process_launcher import ClientProcessJobLauncher
 from nvflare.app_common.job_launcher.process_launcher import ProcessHandle
 
-from fedscan.federation.place import RESTARTS
+from fedscan.federation.context import RESTARTS
 
 _MARKER = "fedscan-running"  # In a job's folder for as long as the job should be running.
 

@@ -14,6 +14,7 @@ from fedscan.errors import FedscanError
 from fedscan.files import write_atomically
 from fedscan.report import plots
 from fedscan.report.folds import fold_rows
+from fedscan.report.plan import by, plan_rows
 from fedscan.report.score_plots import score_curves
 from fedscan.report.titles import model_titles
 from fedscan.report.verdict import headline, verdict, warnings
@@ -35,11 +36,13 @@ def write_report(folder: Path) -> Path:
         loader=jinja2.PackageLoader(__package__), autoescape=True, undefined=jinja2.StrictUndefined
     )
     environment.filters |= {"size": decimal, "base64": lambda data: base64.b64encode(data).decode(), "verdict": verdict}
-    environment.globals |= {"model_titles": model_titles}
+    environment.globals |= {"model_titles": model_titles, "by": by}
     together = results.together.get(OWN)
     page = environment.get_template("page.html").render(
         results=results,
         study=results.study,
+        plan=plan_rows(results),
+        target=results.target,
         catalogue=results.catalogue,
         headline=headline(results),
         warnings=list(warnings(results)),

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from fedscan.artifacts.results import Results
+from fedscan.artifacts.summary import DatasetSummary
 
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")  # Okabe and Ito's.
 _OVERALL = "mean of the sites"
@@ -22,7 +23,7 @@ def learning_curves(results: Results) -> bytes:
         e.round: e.validation | {_OVERALL: catalogue.across_sites(e.validation.values())} for e in results.rounds
     }
     panels = {"Training loss": {entry.round: entry.loss for entry in results.rounds}}
-    for name in (name for name, metric in catalogue.items() if metric.merit):
+    for name in (name for name, metric in catalogue.items() if metric.selection_weight):
         values = {n: {site: s[name].value for site, s in sites.items() if name in s} for n, sites in validation.items()}
         panels[f"{catalogue[name].title}, validation"] = values
     panels = {title: values for title, values in panels.items() if any(values.values())} or panels
@@ -36,26 +37,39 @@ def site_profiles(results: Results) -> bytes | None:
     described = {name: site.data for name, site in results.sites.items() if site.data.intensities}
     if not described:
         return None
-    figure, (labels, sizes, intensities) = figure_of(3)
-    names = sorted({label for data in described.values() for label in data.labels})
+    has_sizes = all(data.widths for data in described.values())  # Volumes' are in the table.
+    figure, (labels, *sizes, intensities) = figure_of(2 + has_sizes)
+    by_site = {site: _label_shares(data, results) for site, data in described.items()}
+    names = sorted({label for shares in by_site.values() for label in shares})
     for index, (site, data) in enumerate(described.items()):
         style = _style(site, results)
-        shares = [data.labels.get(name, 0) / sum(data.cases.values()) for name in names]
+        shares = [by_site[site].get(name, 0) for name in names]
         width = 0.8 / len(described)
         labels.bar(np.arange(len(names)) + (index + 0.5) * width - 0.4, shares, width, color=style["color"])
-        spreads = [[[middle - low], [high - middle]] for low, middle, high in (data.widths, data.heights)]
-        sizes.errorbar(data.widths[1], data.heights[1], xerr=spreads[0], yerr=spreads[1], fmt="o", color=style["color"])
+        for axes in sizes:
+            across, down = ([[middle - low], [high - middle]] for low, middle, high in (data.widths, data.heights))
+            axes.errorbar(data.widths[1], data.heights[1], xerr=across, yerr=down, fmt="o", color=style["color"])
         intensities.plot(np.linspace(0, 1, len(data.intensities)), data.intensities, **style)
     labels.set_xticks(
         range(len(names)), [textwrap.shorten(name, 24, placeholder="…") for name in names], parse_math=False
     )
     labels.tick_params(axis="x", labelrotation=20 * (len(names) > 4))
     labels.set_title("Labels, share of cases", **TITLE)
-    sizes.set(xlabel="Width", ylabel="Height", xlim=(0, sizes.get_xlim()[1] * 1.1), ylim=(0, sizes.get_ylim()[1] * 1.1))
-    sizes.set_title("Size, median and middle 80%", **TITLE)
+    for axes in sizes:
+        axes.set(
+            xlabel="Width", ylabel="Height", xlim=(0, axes.get_xlim()[1] * 1.1), ylim=(0, axes.get_ylim()[1] * 1.1)
+        )
+        axes.set_title("Size, median and middle 80%", **TITLE)
     intensities.set(xticks=[0, 1], xticklabels=["black", "white"], ylim=(0, None))
     intensities.set_title("Intensity, share of pixels", **TITLE)
     return as_svg(figure)
+
+
+def _label_shares(data: DatasetSummary, results: Results) -> dict[str, float]:
+    """Of the cases' labels or, where masks have classes, of those."""
+    if data.fingerprint.structures and not results.target.takes_any_mark:
+        return {name: item.cases / data.cases["train"] for name, item in data.fingerprint.structures.items()}
+    return {label: count / sum(data.cases.values()) for label, count in data.labels.items()}
 
 
 def figure_of(panels: int, height: float = 3.3) -> tuple[Figure, list[Axes]]:

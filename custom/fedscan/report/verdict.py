@@ -9,7 +9,7 @@ from fedscan.metrics.generation import MOST_COPIES
 
 _FEWEST_CASES = 10  # Resampling fewer gives intervals that cannot be trusted.
 _SKILLS = {
-    "segmentation": ("outlines lesions", "Dice"),
+    "segmentation": ("outlines", "Dice"),
     "classification": ("tells the classes apart", "AUC"),
     "detection": ("finds lesions", "AP50"),
 }
@@ -40,7 +40,8 @@ def warnings(results: Results) -> Iterator[str]:
     """What a reader of the scores must not miss."""
     if results.study.privacy and results.best_round and len(results.rounds) < results.study.rounds:
         yield f"Training stopped after round {len(results.rounds)}, since another would have passed the privacy budget."
-    if "accuracy" in results.test and results.study.task == "classification" and not results.study.positive:
+    target = results.target
+    if results.test and results.study.task == "classification" and target.exclusive and not target.positive:
         yield "The labels do not say which class is positive. For sensitivity, set classification.positive."
     for name, site in results.sites.items() if results.study.task == "generation" else ():
         scores = site.models.get(OWN, {})

@@ -1,175 +1,152 @@
-"""What every task does alike, and what each must supply."""
+"""What every task's LightningModule does alike, and what each must supply."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Self, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
 
-import lightning
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
+from torch.optim.lr_scheduler import LambdaLR
 
 from fedscan.artifacts.gallery import Picture
+from fedscan.artifacts.model import ModelCard
 from fedscan.artifacts.weights import Weights
 from fedscan.config.study import Study
 from fedscan.data.balancing import Indices
-from fedscan.data.case import NORMAL, Case, UnusableFile
-from fedscan.data.examine import Sample
-from fedscan.data.regions import Mask, Pixels
-from fedscan.errors import ModelError, StudyError
-from fedscan.metrics.estimates import CaseScores, Values, columns_of
+from fedscan.data.cache import Sample
+from fedscan.data.case import Case
+from fedscan.data.index import DatasetIndex
+from fedscan.data.labels import LabelNames
+from fedscan.data.regions import Pixels
+from fedscan.metrics.catalogue import Catalogue, catalogue_of
+from fedscan.metrics.estimates import CaseScores, Values
 from fedscan.metrics.summable import CaseCounts, SummableMetric
-from fedscan.models import _pruning as pruning
-from fedscan.models import build_network
-from fedscan.tasks.dataset import Batch, CaseDataset
-from fedscan.tasks.hardware import avoid_crashing_kernels, best_device, mixed_precision, run_on_every_gpu
+from fedscan.tasks.dataset import Batch, CaseDataset, prepared
+from fedscan.tasks.network_module import NetworkModule, is_backbone, to_array
+from fedscan.transforms import preprocessing_transforms
+from fedscan.transforms.augmentation import AugmentBatch
+from fedscan.transforms.pictures import packed, standardise
 
-Item = TypeVar("Item")
-Rows = list[dict[str, Any]]
+Rows = list[dict[str, Any]]  # One for each case.
 CasePredictions = CaseScores | CaseCounts
 
 WARM_UP = 0.08  # As a share of all training.
 _FINAL_RATE = 0.02
-_MOST_IMAGES, _MOST_PIXELS = 16, 8_000_000
 
 
-class Task(lightning.LightningModule, ABC):
-    tallier_kind: type[SummableMetric] | None = None  # None if its scores are means over cases.
+class Task(NetworkModule, ABC):
+    """The LightningModule of a task. Its card is all that it needs to predict, and it needs a study only to train.
+
+    `validation_step` and `test_step` give a row for each case. Validation may cut corners, and testing answers just
+    as `predict_step` does, which takes a list of images as they are read.
+    """
+
+    metric_kind: type[SummableMetric] | None = None  # None if its scores are means over cases.
     betas = (0.9, 0.999)
     background: str | None = None  # A label that is no class to it, and so is never balanced.
+    scoring_batch = 16
+    is_validated = True  # False where no score can choose among the rounds, and so the last is kept.
 
-    def __init__(self, study: Study, *, start: bool = False) -> None:
-        super().__init__()
-        self.automatic_optimization = False
-        self.study = study
-        self.threshold: float | None = None
+    def __init__(self, card: ModelCard, study: Study | None = None, *, start: bool = False) -> None:
+        super().__init__(card, start=start)
+        self._study = study
+        self.target, self.preprocessing, self.inference = card.target, card.preprocessing, card.inference
+        self.transforms = preprocessing_transforms(card.preprocessing)
+        self.threshold = card.threshold
         self.span = (0.0, 1.0)  # The part of the whole schedule that the next `fit` covers.
-        self.anchor: list[Tensor] = []  # FedProx pulls the weights towards these.
-        self.losses: list[Tensor] = []
-        self.find_gradients: Callable[[Batch], Tensor] = self.backward_pass
-        self._build(start)
 
     @property
-    @abstractmethod
-    def recipe(self) -> str:
-        """Every setting that `prepare` depends on. Samples are cached under it."""
+    def study(self) -> Study:
+        assert self._study, "A saved model is not trained again."
+        return self._study
 
     @abstractmethod
-    def prepare(self, case: Case, image: Pixels, mask: Mask) -> Sample:
-        """What training keeps of a case. Raises UnusableFile if the case does not suit the task."""
+    def prepare(self, case: Case, names: LabelNames) -> Sample:
+        """What the cache keeps of a case."""
 
     @abstractmethod
-    def loss(self, batch: Batch) -> Tensor:
-        """Augments a batch and gives its loss."""
+    def loss(self, batch: Batch) -> Tensor: ...
 
     @abstractmethod
-    def score_samples(self, batch: Batch, final: bool) -> Rows:
-        """A row for each sample. Unless `final`, it may cut corners."""
-
-    @abstractmethod
-    def illustrate(self, shelf: CaseDataset, values: Values) -> list[Picture]:
+    def illustrate(self, dataset: CaseDataset, values: Values) -> list[Picture]:
         """Pictures of telling cases, for a site's own report."""
 
-    def shelve(self, shelf: CaseDataset) -> CaseDataset:
-        """A task may hold its samples in another form."""
-        return shelf
-
-    def balanced(self, training: CaseDataset) -> CaseDataset:
-        """A task may add made-up samples of its rare classes."""
-        return training
-
-    def meet(self, site: str, training: CaseDataset) -> None:
-        """Tells the task where it trains, and on what."""
-
-    def epoch_of(self, order: Indices, random: np.random.Generator) -> Indices:
-        """A task may make an epoch of more or less than one pass."""
-        return order
-
-    def scales_after(self, last_peaks: Mapping[str, float]) -> Mapping[str, float]:
-        """The sizes that an update's tensors are expected to have, from the last average's."""
-        return last_peaks
-
-    @torch.no_grad()
-    def score(self, shelf: CaseDataset, *, final: bool = False) -> CasePredictions:
-        """With `final`, cases are answered just as `predict` would."""
-        self.eval()
-        rows = [row for batch in shelf.batches() for row in self.score_samples(batch, final)]
-        return self.evidence(columns_of(rows), shelf)
-
-    @property
-    def metric(self) -> SummableMetric | None:
-        return self.tallier_kind(self.study, self.threshold) if self.tallier_kind else None
-
-    def evidence(self, values: Values, shelf: CaseDataset) -> CasePredictions:
-        cases = shelf.cases
-        groups = [case.group for case in cases]
-        if metric := self.metric:
-            return CaseCounts(values, groups, [case.stratum for case in cases], metric, shelf.resampling_seed)
-        return CaseScores(values, groups)
-
-    def run_network(self, images: Tensor, network: nn.Module | None = None) -> Any:
-        with mixed_precision(self.study, self.device):
-            images = images.to(self.device, memory_format=torch.channels_last)
-            return run_on_every_gpu(self.network if network is None else network, images)
-
-    def logits(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The network's answer, and its second head's if it has one."""
-        output = self.run_network(images)
-        return (output.float(), None) if isinstance(output, Tensor) else (output[0].float(), output[1].float())
-
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode)
-        for layer in self.frozen_layers():
-            layer.training = False
-        return self
-
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return self.optimizer  # Always the same one, so that its moments carry from round to round.
-
-    def training_step(self, batch: Batch, index: int) -> None:
-        first, last = self.span
-        progress = first + (last - first) * (index + 0.5) / self.trainer.num_training_batches
-        for group in self.optimizer.param_groups:
-            group["lr"] = group["peak_lr"] * learning_rate_factor(progress)
-        self.optimizer.zero_grad()
-        self.losses.append(self.find_gradients(batch))
-        self.adjust_gradients()
-        self.optimizer.step()
-
-    def backward_pass(self, batch: Batch) -> Tensor:
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor | None:
+        if not batch:  # Under differential privacy, a callback has taken it.
+            return None
         loss = self.loss(batch)
-        loss.backward()
-        return loss.detach()
+        self.log("loss", loss, on_step=False, on_epoch=True, batch_size=1)
+        return loss
 
-    def adjust_gradients(self) -> None:
-        # The gradient of FedProx's mu/2·|w − anchor|², added directly.
-        for parameter, anchor in zip(self.parameters(), self.anchor, strict=False):
-            if parameter.grad is not None:
-                parameter.grad.add_(parameter.detach() - anchor, alpha=self.study.proximal_mu)
-        if self.study.optimizer.max_gradient_norm:
-            nn.utils.clip_grad_norm_(self.parameters(), self.study.optimizer.max_gradient_norm, foreach=True)
+    def configure_optimizers(self) -> Any:
+        """Always the same optimiser, so that its moments carry from round to round."""
+        self.optimizer = self.optimizer or self.new_optimizer()
+        (first, last), steps = self.span, self.trainer.estimated_stepping_batches
+        schedule = LambdaLR(self.optimizer, lambda n: learning_rate_factor(first + (last - first) * (n + 0.5) / steps))
+        return {"optimizer": self.optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
-    def new_optimizer(self, pace: float = 1) -> torch.optim.Optimizer:
-        options = self.study.optimizer
-        named = list(self.network.named_parameters())
-        factor = options.backbone_factor * getattr(self.network, "backbone_pace", 1)
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        """Scoring moves only its images, and counts on the CPU."""
+        return super().transfer_batch_to_device(batch, device, dataloader_idx) if self.training else batch
+
+    def new_optimizer(self, lr_factor: float = 1) -> torch.optim.Optimizer:
+        options, named = self.study.optimizer, list(self.network.named_parameters())
+        factor = options.backbone_factor * getattr(self.network, "backbone_lr_factor", 1)
         rates = {True: options.learning_rate * factor, False: options.learning_rate}
         groups = [
-            {"params": [p for name, p in named if name.startswith("encoder.") == in_backbone], "peak_lr": pace * rate}
+            {"params": [p for name, p in named if is_backbone(name) == in_backbone], "initial_lr": lr_factor * rate}
             for in_backbone, rate in rates.items()
         ]
         if options.name == "sgd":
             return torch.optim.SGD(groups, momentum=0.9, weight_decay=options.weight_decay, fused=True)
         return torch.optim.AdamW(groups, betas=self.betas, weight_decay=options.weight_decay, fused=True)
 
-    def frozen_layers(self) -> list[nn.Module]:
-        return list(self.network.get_submodule("encoder").modules()) if self.study.model.frozen else []
+    def dataset(self, indexes: Sequence[DatasetIndex], split: str | None, secret: bytes = b"") -> CaseDataset:
+        """One split's cases, prepared for this module."""
+        card, keeps_masks = self.card, self.card.network.head == "attention"
+        recipe = f"{type(self).__name__} {card.preprocessing!r} {card.target!r} {card.inference!r} {keeps_masks}"
+        entries = [entry for index in indexes for entry in prepared(index, split, recipe, self.prepare)]
+        return CaseDataset(entries, self.training_view, secret=secret)
 
-    def weights(self, *, trained_only: bool = False) -> Weights:
-        skipped = ("encoder.",) if trained_only and self.frozen_layers() else ()
-        return {n: to_array(tensor) for n, tensor in self.network.state_dict().items() if not n.startswith(skipped)}
+    def training_view(self, sample: Sample, seed: int) -> Sample:
+        """What one training step sees of a sample. It may run in a loader's worker."""
+        return sample
+
+    def test_batches(self, dataset: CaseDataset) -> Iterable[Any] | None:
+        """What `test_step` takes, if that is not batches of samples."""
+        return None
+
+    def balanced(self, training: CaseDataset) -> CaseDataset:
+        """With any made-up samples of its rare classes."""
+        return training
+
+    def setup_site(self, site: str, training: CaseDataset) -> None:
+        """Works out what depends on the local data, such as class weights. It is called before each round."""
+
+    def epoch_of(self, order: Indices, random: np.random.Generator) -> Indices:
+        """An epoch may be more or less than one pass."""
+        return order
+
+    def synthetic_sample(self, image: Pixels, mask: Any, label: str) -> Sample | None:
+        """A generated image as a sample, if the task can learn from it."""
+        return None
+
+    @property
+    def catalogue(self) -> Catalogue:
+        return catalogue_of(self.card.task, self.target, self.card.strata, volumes=self.preprocessing.takes_volumes)
+
+    @property
+    def metric(self) -> SummableMetric | None:
+        return self.metric_kind(self.target, self.card.strata, self.threshold) if self.metric_kind else None
+
+    def predictions(self, values: Values, dataset: CaseDataset) -> CasePredictions:
+        groups, strata = [case.group for case in dataset.cases], [case.stratum for case in dataset.cases]
+        if metric := self.metric:
+            return CaseCounts(values, groups, strata, metric, dataset.resampling_seed)
+        return CaseScores(values, groups)
 
     def update(self) -> Weights:
         """What the site sends. A frozen backbone is no part of it."""
@@ -184,99 +161,25 @@ class Task(lightning.LightningModule, ABC):
         state = self.network.state_dict()
         return {name: to_array(state[name]) for name in self.batch_norm_names()}
 
-    def load_weights(self, weights: Weights, *, partial: bool = False) -> None:
-        """Whole weights bring their own shape, pruned or not."""
-        if self.study.pruning and not partial:
-            self._fit_shape_to(weights)
-        try:
-            tensors = {name: torch.from_numpy(tensor) for name, tensor in weights.items()}
-            mismatch = self.network.load_state_dict(tensors, strict=not partial)
-        except RuntimeError:
-            mismatch = None
-        if mismatch is None or mismatch.unexpected_keys:
-            raise ModelError(f"The weights are not those of {self.study.model.name}. Use files from one run.")
+    def scales_after(self, last_peaks: Mapping[str, float]) -> Mapping[str, float]:
+        """The sizes that an update's tensors are expected to have, from the last average's."""
+        return last_peaks
 
-    def deploy(self, weights: Weights) -> None:
-        """Loads a saved model in its quickest form."""
-        self.load_weights(weights)
+    @cached_property
+    def augment(self) -> AugmentBatch:
+        return AugmentBatch(self.preprocessing, self.study.augmentation, mirror=self.study.mirror is not False)
 
-    def batch_norm_names(self) -> list[str]:
-        frozen = set(self.frozen_layers())
-        return [
-            f"{prefix}.{name}"
-            for prefix, layer in self.network.named_modules()
-            if isinstance(layer, nn.modules.batchnorm._BatchNorm) and layer not in frozen
-            for name in layer.state_dict()
-        ]
+    def standardise(self, images: Tensor) -> Tensor:
+        return standardise(images, self.preprocessing)
 
-    def prune(self) -> None:
-        assert self.study.pruning
-        example = torch.zeros(2, self.study.channels, self.study.image_size, self.study.image_size)
-        self.network.cpu().to(memory_format=torch.contiguous_format)
-        pruning.prune(
-            self.network,
-            example,
-            self.study.pruning,
-            frozen=set(self.frozen_layers()),
-            norms_are_shared=self.study.strategy != "fedbn",
-        )
-        self._settle(is_pruned=True)
+    def packed_picture(self, image: Pixels) -> Any:
+        """A 2D image through the transforms, as the cache keeps it."""
+        return packed(self.transforms({"image": image})["image"])
 
-    def _build(self, start: bool = False) -> None:
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(self.study.seed)
-            self.network = build_network(self.study, start=start)
-        if self.study.model.frozen:
-            if not hasattr(self.network, "encoder"):
-                raise StudyError(f"{self.study.model.name} has no backbone to freeze. Remove 'model.frozen'.")
-            self.network.get_submodule("encoder").requires_grad_(False)
-        if self.study.privacy:
-            from fedscan.models._norms import without_batch_norm
-
-            self.network = without_batch_norm(self.network, self.study)
-        self._settle(is_pruned=False)
-
-    def _fit_shape_to(self, weights: Weights) -> None:
-        shapes = {name: tensor.shape for name, tensor in weights.items()}
-        if self.is_pruned and shapes != self._shapes():
-            self._build()
-        if shapes != self._shapes():
-            pruning.shrink_to(self.network, shapes)
-            self._settle(is_pruned=True)
-
-    def _shapes(self) -> dict[str, tuple[int, ...]]:
-        return {name: tuple(tensor.shape) for name, tensor in self.network.state_dict().items()}
-
-    def _settle(self, *, is_pruned: bool) -> None:
-        self.is_pruned = is_pruned
-        avoid_crashing_kernels(self.network)
-        self.network.to(memory_format=torch.channels_last)
-        self.to(best_device())
-        self.optimizer = self.new_optimizer()
-
-
-def require_mask(case: Case) -> None:
-    if not case.is_marked and case.label != NORMAL:
-        raise UnusableFile(case.image, "has no mask", "Add one, or label the image normal if it has no lesion.")
-
-
-def in_batches(items: Iterable[Item], pixels_of: Callable[[Item], int]) -> Iterator[list[Item]]:
-    """Batches of full-size images, smaller when the images are large."""
-    batch: list[Item] = []
-    for item in items:
-        batch.append(item)
-        if len(batch) == _MOST_IMAGES or sum(map(pixels_of, batch)) > _MOST_PIXELS:
-            yield batch
-            batch = []
-    if batch:
-        yield batch
+    def packed_pictures(self, images: Sequence[Pixels]) -> Tensor:
+        return torch.from_numpy(np.stack(list(map(self.packed_picture, images))))
 
 
 def learning_rate_factor(progress: float) -> float:
     """A short warm-up, then one cosine over all the rounds."""
     return min(1, progress / WARM_UP) * (_FINAL_RATE + (1 - _FINAL_RATE) * (1 + math.cos(math.pi * progress)) / 2)
-
-
-def to_array(tensor: Tensor) -> NDArray[Any]:
-    """A copy, in row order."""
-    return tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True).numpy()

@@ -1,105 +1,128 @@
-"""A set of prepared cases, handed out in batches."""
+"""Prepared cases as a torch Dataset."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import Dataset
 
-from fedscan.data.case import Case
-from fedscan.data.examine import IndexedCase, Sample
+from fedscan.data.cache import Key, Sample
+from fedscan.data.case import Case, DataIssue, UnusableFile
+from fedscan.data.decoding import IndexedCase
 from fedscan.data.index import DatasetIndex
-from fedscan.data.regions import Mask, Pixels, resized
+from fedscan.data.labels import LabelNames
+from fedscan.errors import DataError
 
 Batch = dict[str, Tensor]
-_LEVELS = 2**16 - 1  # Images are kept as 16-bit integers.
-_SCORING_BATCH = 16
 
 
-@dataclass(frozen=True)
-class CaseDataset:
-    """Samples stay on disk, so that memory does not grow with the data."""
+class Entry(NamedTuple):
+    """One case of a dataset, and where its prepared sample is."""
 
-    items: Sequence[tuple[DatasetIndex, IndexedCase]]
-    held: Sequence[Sample] = ()  # Small stand-ins for the items' samples, such as features.
-    made_up: Sequence[Sample] = ()  # Numbered after the real ones. Only training ever has any.
+    source: DatasetIndex
+    item: IndexedCase
+    key: Key
+
+
+class Draw(NamedTuple):
+    """A request for one training view of a sample. Its seed decides it, whichever worker serves it."""
+
+    number: int
+    seed: int
+
+
+@dataclass(frozen=True, eq=False)
+class CaseDataset(Dataset[Sample]):
+    """Samples stay in the cache on disk, so that memory does not grow with the data."""
+
+    entries: Sequence[Entry]
+    view: Callable[[Sample, int], Sample] = lambda sample, seed: sample  # Such as a random patch.
+    features: Sequence[Sample] = ()  # Small stand-ins for the entries' samples.
+    synthetic: Sequence[Sample] = ()  # Numbered after the real ones. Only training ever has any.
     secret: bytes = b""  # A deployed site's own, since its images may be public.
 
-    @classmethod
-    def of(cls, surveys: Sequence[DatasetIndex], split: str | None, secret: bytes = b"") -> "CaseDataset":
-        items = [(survey, item) for survey in surveys for item in survey.usable if split in (None, item.case.split)]
-        return cls(items, secret=secret)
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def __getitem__(self, index: int | Draw) -> Sample:
+        if isinstance(index, Draw):
+            return self.view(self[index.number], index.seed)
+        if index >= len(self):
+            return self.synthetic[index - len(self)]
+        source, item, key = self.entries[index]
+        if (sample := self.features[index] if self.features else source.cache.get_sample(key)) is None:
+            raise DataError(f"{item.case.image}: changed, or left the cache, during the run. Resume the run.")
+        return sample
+
+    @property
+    def cases(self) -> list[Case]:
+        return [entry.item.case for entry in self.entries]
+
+    @cached_property
+    def kinds(self) -> NDArray[Any]:
+        return np.array([entry.item.kind for entry in self.entries])
 
     @property
     def resampling_seed(self) -> int:
         """From the cases' pixels and the secret, so that it repeats here and no other party can work it out."""
-        fingerprints = "".join(item.fingerprint for _, item in self.items)
+        fingerprints = "".join(entry.item.fingerprint for entry in self.entries)
         return int.from_bytes(hashlib.sha256(self.secret + fingerprints.encode()).digest())
 
-    @property
-    def cases(self) -> list[Case]:
-        return [item.case for _, item in self.items]
-
-    @cached_property
-    def kinds(self) -> NDArray[Any]:
-        return np.array([item.kind for _, item in self.items])
-
-    def __len__(self) -> int:
-        return len(self.items)
-
-    def joined_by(self, made_up: Sequence[Sample]) -> "CaseDataset":
-        return replace(self, made_up=made_up)
+    def joined_by(self, synthetic: Sequence[Sample]) -> Self:
+        return replace(self, synthetic=synthetic)
 
     def batch(self, indices: Sequence[int]) -> Batch:
-        return collate([self._sample(index) for index in indices])
+        return collate([self[index] for index in indices])
 
-    def batches(self) -> Iterator[Batch]:
-        for start in range(0, len(self), _SCORING_BATCH):
-            yield self.batch(range(start, min(start + _SCORING_BATCH, len(self))))
+    def in_order(self, batch_size: int) -> list[range]:
+        return [range(start, min(start + batch_size, len(self))) for start in range(0, len(self), batch_size)]
 
-    def _sample(self, index: int) -> Sample:
-        if index >= len(self):
-            return self.made_up[index - len(self)]
-        survey, item = self.items[index]
-        return self.held[index] if self.held else survey.sample(item)
+    def batches(self, batch_size: int = 16) -> Iterator[Batch]:
+        return map(self.batch, self.in_order(batch_size))
+
+
+def prepared(
+    index: DatasetIndex, split: str | None, recipe: str, prepare: Callable[[Case, LabelNames], Sample]
+) -> list[Entry]:
+    """That split's cases, once the cache holds a sample of each under the recipe."""
+    items, names = [item for item in index.usable if split in (None, item.case.split)], index.names
+    recipe = f"{recipe} {names.dataset.label_map} {names.cohort.label_map} {names.unannotated}"
+    keys = [Key.of_case(recipe, item.case) for item in items]
+
+    def store(number: int, _: Key) -> bool | DataIssue:
+        try:
+            index.cache.put_sample(keys[number], prepare(items[number].case, names))
+        except UnusableFile as error:
+            return error.issue
+        return True
+
+    def crashed(number: int) -> bool | DataIssue:
+        return DataIssue(file=items[number].case.image, cause="crashes its decoder", fix="Copy or export it again.")
+
+    # Volumes are large and use torch, and frames share one open file.
+    is_serial = any(item.case.is_volume or item.case.frame is not None for item in items)
+    stored = index.cache.recall(
+        range(len(items)), [key.part("stored") for key in keys], store, crashed, serially=is_serial
+    )
+    if issues := [result for result in stored if isinstance(result, DataIssue)]:
+        raise DataError(str(issues[0]))
+    return [Entry(index, item, key) for item, key in zip(items, keys, strict=True)]
 
 
 def collate(samples: Sequence[Sample]) -> Batch:
     """Lists of unequal length, such as boxes, are padded with zeros."""
     batch = {}
-    for name in samples[0]:
+    for name in samples[0] if samples else ():
         arrays = [sample[name] for sample in samples]
         if len({array.shape for array in arrays}) == 1:
             batch[name] = torch.from_numpy(np.stack(arrays))
         else:
             batch[name] = pad_sequence(list(map(torch.from_numpy, arrays)), batch_first=True)
     return batch
-
-
-def shrunk(image: Pixels, size: int) -> NDArray[np.uint16]:
-    """An image as every network gets it: square, with channels first, and spread over the whole range."""
-    small = resized(image, (size, size))
-    return packed((small - small.min()) / (np.ptp(small) or 1))
-
-
-def shrunk_batch(images: Sequence[Pixels], size: int) -> Tensor:
-    return torch.from_numpy(np.stack([shrunk(image, size) for image in images]))
-
-
-def shrunk_mask(mask: Mask, size: int) -> NDArray[np.uint16]:
-    return packed(resized(mask, (size, size)))
-
-
-def packed(values: Pixels) -> NDArray[np.uint16]:
-    """From 0 to 1, with any channels last."""
-    return np.rint(np.atleast_3d(values).transpose(2, 0, 1) * _LEVELS).astype(np.uint16, order="C")
-
-
-def unpacked(images: Tensor) -> Tensor:
-    return images.float() / _LEVELS

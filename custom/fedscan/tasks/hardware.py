@@ -10,7 +10,6 @@ import cv2
 import torch
 from torch import Tensor, nn
 
-from fedscan.config.study import Study
 from fedscan.errors import RunError
 
 _allowed_gpus: list[torch.device] | None = None
@@ -52,13 +51,13 @@ def run_on_every_gpu(network: nn.Module, inputs: Tensor) -> Any:
     return gathered(outputs) if isinstance(outputs[0], Tensor) else tuple(map(gathered, zip(*outputs, strict=True)))
 
 
-def mixed_precision(study: Study, device: torch.device) -> torch.autocast:
+def mixed_precision(precision: str, device: torch.device) -> torch.autocast:
     """bf16 where the hardware has it. Elsewhere it is emulated, and slower than fp32."""
     if device.type == "cuda":
         is_native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         is_native = any(torch.cpu.get_capabilities().get(feature) for feature in ("avx512_bf16", "amx_bf16"))
-    return torch.autocast(device.type, torch.bfloat16, enabled=is_native and study.precision == "auto")
+    return torch.autocast(device.type, torch.bfloat16, enabled=is_native and precision == "auto")
 
 
 def avoid_crashing_kernels(network: nn.Module) -> None:

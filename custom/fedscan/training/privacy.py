@@ -1,53 +1,63 @@
 """DP-SGD through Opacus. Each image goes through the network alone, so any model and any loss can be clipped."""
 
 import os
-import secrets
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 import torch
+from lightning import Callback, LightningModule, Trainer
 from opacus.optimizers import DPOptimizer
 from torch import Tensor
 
+from fedscan.config.sections import Privacy
 from fedscan.data.balancing import Indices
 from fedscan.errors import RunError
+from fedscan.tasks.base import Task
 from fedscan.tasks.dataset import Batch
 from fedscan.training.privacy_budget import steps_in_epoch
 
-if TYPE_CHECKING:
-    from fedscan.tasks.base import Task
 
+class PrivateGradients(Callback):
+    """Takes each batch from the module, and gives the optimiser a sum of clipped gradients and noise in its place."""
 
-def train_privately(task: "Task", cases: int, epochs: int, noise_multiplier: float) -> list[Indices]:
-    """Makes the task's next steps private, and gives their batches: each case joins each by a secret chance."""
-    assert task.study.privacy
-    if not noise_multiplier:
-        raise RunError("it was asked to train outside its privacy account.")
-    steps = steps_in_epoch(cases, task.study.batch_size)
-    optimizer = _SecretNoise(
-        task.optimizer,
-        noise_multiplier=noise_multiplier,
-        max_grad_norm=task.study.privacy.clip,
-        expected_batch_size=cases / steps,
-    )
+    def __init__(self, privacy: Privacy, cases: int, batch_size: int, noise_multiplier: float) -> None:
+        if not noise_multiplier:
+            raise RunError("it was asked to train outside its privacy account.")
+        self._privacy, self._cases, self._noise_multiplier = privacy, cases, noise_multiplier
+        self._steps = steps_in_epoch(cases, batch_size)
+        self._taken: Batch = {}
 
-    def find_gradients(batch: Batch) -> Tensor:
+    def batches(self, epochs: int) -> list[Indices]:
+        """Each case joins each batch by a secret chance, and then gives one image or one patch."""
+        chances = (_secret_uniform(self._cases).numpy() for _ in range(self._steps * epochs))
+        return [np.flatnonzero(chance < 1 / self._steps) for chance in chances]
+
+    def on_train_batch_start(self, trainer: Trainer, task: LightningModule, batch: Batch, batch_idx: int) -> None:
+        self._taken = dict(batch)
+        batch.clear()
+
+    def on_before_optimizer_step(self, trainer: Trainer, task: LightningModule, optimizer: Any) -> None:
+        assert isinstance(task, Task)
+        with torch.enable_grad():  # An optimiser's step runs without.
+            self.find_gradients(task, self._taken, optimizer)
+
+    def find_gradients(self, task: Task, batch: Batch, optimizer: torch.optim.Optimizer) -> None:
+        private = _SecretNoise(
+            optimizer,
+            noise_multiplier=self._noise_multiplier,
+            max_grad_norm=self._privacy.clip,
+            expected_batch_size=self._cases / self._steps,
+        )
         count = len(next(iter(batch.values()), ()))
         for index in range(count + 1):  # The last pass has no image. It adds the noise, even to an empty batch.
-            optimizer.zero_grad(set_to_none=True)
+            private.zero_grad(set_to_none=True)
             if index < count:
-                task.backward_pass({name: values[index : index + 1] for name, values in batch.items()})
-            for parameter in optimizer.params:
-                parameter.grad_sample = (torch.zeros_like(parameter) if parameter.grad is None else parameter.grad)[
-                    None
-                ]
-            optimizer.signal_skip_step(index < count)
-            optimizer.pre_step()
-        return torch.zeros(())  # The true loss is not private.
-
-    torch.manual_seed(secrets.randbits(63))
-    task.find_gradients = find_gradients
-    return [np.flatnonzero(_secret_uniform(cases).numpy() < 1 / steps) for _ in range(steps * epochs)]
+                task.loss({name: values[index : index + 1] for name, values in batch.items()}).backward()
+            for parameter in private.params:
+                gradient = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+                parameter.grad_sample = gradient[None]
+            private.signal_skip_step(index < count)
+            private.pre_step()
 
 
 class _SecretNoise(DPOptimizer):

@@ -1,81 +1,62 @@
-"""Trains and scores one task on one set of cases. Sites and baselines share this loop."""
+"""Trains one task on one set of cases, a round at a time. Sites and baselines share it."""
 
-import logging
 import math
-import warnings
+import secrets
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 
-import lightning
 import numpy as np
 import torch
-from lightning.fabric.plugins.environments import LightningEnvironment
-from lightning.pytorch.strategies import SingleDeviceStrategy
+from lightning import Callback
 
 from fedscan.artifacts.weights import Weights
 from fedscan.data.balancing import Indices, draw_epoch
-from fedscan.data.index import DatasetIndex
 from fedscan.errors import RunError
-from fedscan.metrics.catalogue import catalogue_of, improves
-from fedscan.tasks.base import CasePredictions, Task, to_array
-from fedscan.tasks.dataset import Batch, CaseDataset
+from fedscan.metrics.catalogue import improves
+from fedscan.tasks.dataset import Draw
+from fedscan.tasks.network_module import to_array
+from fedscan.training import loops
+from fedscan.training.callbacks import PruneOnce, SeedFit, StopWhenAsked
+from fedscan.training.datamodule import SiteDataModule
 
-logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
-warnings.filterwarnings("ignore", module=r"lightning\.pytorch")
-
-GENTLE_PACE = 0.2  # For going on from a trained model.
+GENTLE_LR_FACTOR = 0.2  # For going on from a trained model.
 
 
 class LocalTrainer:
-    def __init__(self, task: Task, surveys: Sequence[DatasetIndex], name: str, is_stopped: Callable[[], bool]) -> None:
-        self.task, self._study = task, task.study
-        self._surveys, self._name, self._is_stopped = surveys, name, is_stopped
-        self.noise_multiplier = 0.0  # Set by whoever keeps the privacy account.
+    """The study's schedule over one data module, with an optimiser that can be stored between rounds."""
 
-    @cached_property
-    def training(self) -> CaseDataset:
-        return self.task.balanced(self.task.shelve(CaseDataset.of(self._surveys, "train")))
+    def __init__(self, data: SiteDataModule, name: str, is_stopped: Callable[[], bool] = lambda: False) -> None:
+        self.data, self.task, self._study = data, data.task, data.task.study
+        self._name, self._is_stopped = name, is_stopped
+        self.noise_multiplier = 0.0  # Set by whoever keeps the privacy ledger.
 
-    @cached_property
-    def validation(self) -> list[CaseDataset]:
-        """One for each survey."""
-        return [self.task.shelve(CaseDataset.of([survey], "validation")) for survey in self._surveys]
-
-    def train_leg(self, leg: int, *, proximal: bool = False) -> float:
-        """Legs count from 1 through all the rounds. Pruning starts the optimiser and the schedule again."""
+    def train_round(self, local_round: int, callbacks: Sequence[Callback] = ()) -> float:
+        """Local rounds count from 1 through the run. Pruning starts the optimiser and the schedule again."""
         study = self._study
-        dense, whole = study.last_dense_round * study.legs, study.rounds * study.legs
-        before, count = (0, dense) if leg <= dense else (dense, whole - dense)
-        if leg > dense and not self.task.is_pruned:
-            self.task.prune()
-        return self.train(leg, ((leg - before - 1) / count, (leg - before) / count), study.epochs, proximal=proximal)
+        dense, whole = study.last_dense_round * study.local_rounds, study.rounds * study.local_rounds
+        before, count = (0, dense) if local_round <= dense else (dense, whole - dense)
+        pruning = [PruneOnce(study.pruning)] if study.pruning and local_round > dense else []
+        span = (local_round - before - 1) / count, (local_round - before) / count
+        return self.train(local_round, span, study.epochs, [*pruning, *callbacks])
 
-    def train(self, occasion: object, span: tuple[float, float], epochs: int, *, proximal: bool = False) -> float:
-        """Trains one span of the schedule, and gives the mean loss. Privacy aside, the occasion sets all chance."""
-        task, device = self.task, self.task.device
-        task.meet(self._name, self.training)
-        seed = zlib.crc32(f"{self._study.seed}/{self._name}/{occasion}".encode())
-        torch.manual_seed(seed)
-        if self._study.privacy:
-            from fedscan.training.privacy import train_privately
+    def train(
+        self, seed_key: object, span: tuple[float, float], epochs: int, callbacks: Sequence[Callback] = ()
+    ) -> float:
+        """Trains one span of the schedule, and gives the mean loss. Privacy aside, the key sets all chance."""
+        task, study = self.task, self._study
+        task.setup_site(self._name, self.data.train_set)
+        if study.privacy:
+            from fedscan.training.privacy import PrivateGradients
 
-            plan = train_privately(task, len(self.training), epochs, self.noise_multiplier)
+            private = PrivateGradients(study.privacy, len(self.data.train_set), study.batch_size, self.noise_multiplier)
+            seed, batches, callbacks = secrets.randbits(63), private.batches(epochs), [private, *callbacks]
         else:
-            plan = [batch for batches in self._epochs(epochs, np.random.default_rng(seed)) for batch in batches]
-        task.span, task.losses = span, []
-        task.anchor = [parameter.detach().clone() for parameter in task.parameters()] if proximal else []
-        # Naming the environment stops Lightning from taking a hospital's SLURM or MPI variables as orders.
-        trainer = lightning.Trainer(
-            accelerator=device.type,
-            devices=1,
-            strategy=_StayOnDevice(device),
-            max_epochs=1,
-            barebones=True,
-            plugins=[LightningEnvironment()],
-        )
-        trainer.fit(task.train(), _Batches(self.training, plan, self._is_stopped))
-        loss = float(torch.stack(task.losses).mean())
+            seed = zlib.crc32(f"{study.seed}/{self._name}/{seed_key}".encode())
+            batches = list(self._batches(epochs, np.random.default_rng(seed)))
+        seeds = np.random.default_rng([seed, 1])
+        self.data.draws = [[Draw(number, int(seeds.integers(2**32))) for number in batch.tolist()] for batch in batches]
+        task.span = span
+        loss = loops.fit(task, self.data, [*callbacks, SeedFit(seed), StopWhenAsked(self._is_stopped)])
         sums = torch.stack([tensor.sum().float() for tensor in task.state_dict().values()])
         if not (math.isfinite(loss) and sums.isfinite().all()):
             raise RunError("its training gave non-finite values (NaN or infinity). Lower optimizer.learning_rate.")
@@ -83,33 +64,30 @@ class LocalTrainer:
 
     def train_alone(self) -> None:
         """The whole study with no federation. It ends on the weights that validated best."""
-        study, best = self._study, _Best(self)
+        study, best = self._study, _Best(self.data)
         self.restore_optimizer({})
-        for leg in range(1, study.rounds * study.legs + 1):
-            self.train_leg(leg)
-            if leg % study.legs == 0 and self.task.is_pruned == bool(study.pruning):
+        for local_round in range(1, study.rounds * study.local_rounds + 1):
+            self.train_round(local_round)
+            if local_round % study.local_rounds == 0 and self.task.is_pruned == bool(study.pruning):
                 best.consider()
         self.task.load_weights(best.weights)
 
     def fine_tune(self, epochs: int) -> None:
         """It ends on the weights that validated best, which may be those that it began with."""
-        best = _Best(self)
+        best = _Best(self.data)
         best.consider()
-        self.restore_optimizer({}, GENTLE_PACE)
+        self.restore_optimizer({}, GENTLE_LR_FACTOR)
         for epoch in range(epochs):
             self.train(epoch + 1, (epoch / epochs, (epoch + 1) / epochs), 1)
             best.consider()
         self.task.load_weights(best.weights)
 
-    def validate(self, *, final: bool = False) -> list[CasePredictions]:
-        return [self.task.score(shelf, final=final) for shelf in self.validation]
-
     def optimizer_state(self) -> Weights:
-        state = self.task.optimizer.state_dict()["state"]
+        state = self.task.optimizer.state_dict()["state"] if self.task.optimizer else {}
         return {f"{index}/{key}": to_array(value) for index, held in state.items() for key, value in held.items()}
 
-    def restore_optimizer(self, saved: Weights, pace: float = 1) -> None:
-        optimizer = self.task.optimizer = self.task.new_optimizer(pace)
+    def restore_optimizer(self, saved: Weights, lr_factor: float = 1) -> None:
+        optimizer = self.task.optimizer = self.task.new_optimizer(lr_factor)
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         for name, value in saved.items():
             index, key = name.split("/")
@@ -118,49 +96,33 @@ class LocalTrainer:
             like = torch.empty_like(parameter) if tensor.shape == parameter.shape else tensor.to(parameter.device)
             optimizer.state[parameter][key] = like.copy_(tensor)
 
-    def _epochs(self, epochs: int, random: np.random.Generator) -> Iterator[list[Indices]]:
-        """In batches of nearly equal size, so that no last batch is too small for BatchNorm."""
-        study, shelf = self._study, self.training
+    def _batches(self, epochs: int, random: np.random.Generator) -> Iterator[Indices]:
+        """Of nearly equal size, so that no last batch is too small for BatchNorm."""
+        study, dataset = self._study, self.data.train_set
         for _ in range(epochs):
-            if shelf.made_up:
-                order = random.permutation(len(shelf) + len(shelf.made_up))
+            if dataset.synthetic:
+                order = random.permutation(len(dataset) + len(dataset.synthetic))
                 # Generated images take real ones' places, so that extra steps cannot pass for their benefit.
-                order = order if study.balance == "smote" else order[: len(shelf)]
+                order = order if study.balance == "smote" else order[: len(dataset)]
             else:
                 order = draw_epoch(
-                    shelf.kinds, study.balance, study.batch_size, random, background=self.task.background
+                    dataset.kinds, study.balance, study.batch_size, random, background=self.task.background
                 )
             order = self.task.epoch_of(order, random)
-            batches = np.array_split(order, min(math.ceil(len(order) / study.batch_size), len(order) // 2 or 1))
-            yield [np.resize(batch, max(2, len(batch))) for batch in batches]
-
-
-class _StayOnDevice(SingleDeviceStrategy):
-    def teardown(self) -> None:
-        """Lightning would move the network and its optimiser to the CPU after every round."""
+            for batch in np.array_split(order, min(math.ceil(len(order) / study.batch_size), len(order) // 2 or 1)):
+                yield np.resize(batch, max(2, len(batch)))
 
 
 class _Best:
-    def __init__(self, learner: LocalTrainer) -> None:
-        self._learner, self._catalogue = learner, catalogue_of(learner.task.study)
-        self._merit: float | None = None
+    """The weights that have validated best. Pooled sites are scored one by one, as in the federation."""
+
+    def __init__(self, data: SiteDataModule) -> None:
+        self._task = data.task
+        self._sites = [data] if len(data.indexes) == 1 else [SiteDataModule(data.task, [each]) for each in data.indexes]
+        self._score: float | None = None
         self.weights: Weights = {}
 
     def consider(self) -> None:
-        merit = self._catalogue.merit(scores.means() for scores in self._learner.validate())
-        if improves(merit, self._merit):
-            self._merit, self.weights = merit, self._learner.task.weights()
-
-
-class _Batches:
-    def __init__(self, shelf: CaseDataset, plan: Sequence[Indices], is_stopped: Callable[[], bool]) -> None:
-        self._shelf, self._plan, self._is_stopped = shelf, plan, is_stopped
-
-    def __len__(self) -> int:
-        return len(self._plan)
-
-    def __iter__(self) -> Iterator[Batch]:
-        for indices in self._plan:
-            if self._is_stopped():
-                raise RunError("it was asked to stop.")
-            yield self._shelf.batch(indices.tolist()) if len(indices) else {}
+        score = self._task.catalogue.selection_score(loops.validate(self._task, site).means() for site in self._sites)
+        if improves(score, self._score):
+            self._score, self.weights = score, self._task.weights()

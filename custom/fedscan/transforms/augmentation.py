@@ -1,17 +1,23 @@
-"""Augments a whole batch at once. Images run from 0 to 1 on the way in, and are standardised on the way out."""
+"""Augments 2D images. They run from 0 to 1 on the way in, and are standardised on the way out."""
 
 import math
 from typing import NamedTuple
 
 import torch
+from monai.transforms import RandScaleIntensity, RandShiftIntensity, Transform
 from torch import Tensor
 from torch.nn import functional
+
+from fedscan.config.preprocessing import Preprocessing, Window
+from fedscan.transforms.pictures import standardise
 
 _LEFT_UNWARPED = 0.4
 _LEAST_IN_VIEW = 0.25  # Of a box's area.
 
 
 class Augmented(NamedTuple):
+    """A batch after augmentation."""
+
     images: Tensor
     masks: Tensor
     warps: Tensor  # For each image, the (2, 3) map from its new coordinates to its old ones, both from -1 to 1.
@@ -27,55 +33,56 @@ class Augmented(NamedTuple):
         return moved * (in_view > _LEAST_IN_VIEW * reaches.prod(dim=2, keepdim=True))
 
 
-def standardise(images: Tensor) -> Tensor:
-    """In plain tensor operations, which ONNX can hold."""
-    centred = images - images.mean(dim=(1, 2, 3), keepdim=True)
-    return centred / centred.square().mean(dim=(1, 2, 3), keepdim=True).sqrt().clamp(min=1e-8)
+class AugmentBatch(Transform):
+    """Augments a batch of 2D images with their masks in one pass, several times as fast as `RandAffined` on each.
+
+    Its chance is torch's, so that a round's seed decides it.
+    """
+
+    def __init__(self, preprocessing: Preprocessing, preset: str, *, mirror: bool = True) -> None:
+        self.preprocessing, self.preset, self.mirror = preprocessing, preset, mirror
+        self.is_calibrated = any(isinstance(kind, Window) for kind in preprocessing.intensity)
+        # Channel-wise transforms treat each image by itself when the batch stands in for the channels.
+        self.intensity = [kind(0.15, prob=1, channel_wise=True) for kind in (RandScaleIntensity, RandShiftIntensity)]
+
+    def __call__(self, data: Tensor, masks: Tensor | None = None) -> Augmented:
+        images, preset = data, self.preset
+        masks = images[:, :0] if masks is None else masks
+        unwarped = torch.eye(2, 3, device=images.device).expand(len(images), 2, 3)
+        if preset == "none":
+            return Augmented(standardise(images, self.preprocessing), masks, unwarped)
+        has_perspective = preset == "perspective"
+        zoom = 0.15 if has_perspective else 0.3
+        warps = _quarter_turns(images) if preset == "any-way-up" else _warps(images, zoom=zoom, mirror=self.mirror)
+        if preset == "standard":  # Warping smooths speckle, so a network must also see images as sharp as they come.
+            warps = torch.where(_chance(images, _LEFT_UNWARPED)[:, 0].bool(), unwarped, warps)
+        grid = functional.affine_grid(warps, list(images.shape), align_corners=False)
+        if has_perspective:
+            tilt = torch.cat([_uniform(images, 0.1), _uniform(images, 0.1)], dim=3) * _chance(images, 0.5)
+            grid = grid / (1 + (grid * tilt).sum(dim=3, keepdim=True))
+        warped = functional.grid_sample(torch.cat([images, masks], dim=1), grid, align_corners=False)
+        images, masks = warped.split([images.shape[1], masks.shape[1]], dim=1)
+        if has_perspective:
+            images = images + 0.03 * torch.randn_like(images) * _chance(images, 0.2)
+        elif not self.is_calibrated:
+            images = images.clamp(0, 1) ** _uniform(images, 0.4).exp()  # Scanners differ most in their grey curve.
+        if self.preprocessing.colour:  # Stains differ from one laboratory to the next.
+            images = images * images.new_empty(len(images), 3, 1, 1).uniform_(0.9, 1.1)
+        images = standardise(images, self.preprocessing)
+        for transform in self.intensity:
+            transform.set_random_state(int(torch.randint(2**31, ())))
+            images = _plain(transform(images))
+        return Augmented(images, masks, warps)
 
 
-def augment(images: Tensor, recipe: str, masks: Tensor | None = None) -> Augmented:
-    masks = images[:, :0] if masks is None else masks
-    unwarped = torch.eye(2, 3, device=images.device).expand(len(images), 2, 3)
-    if recipe == "none":
-        return Augmented(standardise(images), masks, unwarped)
-    is_paper_1 = recipe == "perspective"
-    warps = _quarter_turns(images) if recipe == "any-way-up" else _warps(images, zoom=0.15 if is_paper_1 else 0.3)
-    if recipe == "standard":  # Warping smooths speckle, so a network must also see images as sharp as it will be given.
-        warps = torch.where(_chance(images, _LEFT_UNWARPED)[:, 0].bool(), unwarped, warps)
-    grid = functional.affine_grid(warps, list(images.shape), align_corners=False)
-    if is_paper_1:
-        tilt = torch.cat([_uniform(images, 0.1), _uniform(images, 0.1)], dim=3) * _chance(images, 0.5)
-        grid = grid / (1 + (grid * tilt).sum(dim=3, keepdim=True))
-    warped = functional.grid_sample(torch.cat([images, masks], dim=1), grid, align_corners=False)
-    images, masks = warped.split([images.shape[1], masks.shape[1]], dim=1)
-    if is_paper_1:
-        images = images + 0.03 * torch.randn_like(images) * _chance(images, 0.2)
-    else:
-        images = images.clamp(0, 1) ** _uniform(images, 0.4).exp()  # Scanners differ most in their grey curve.
-    if images.shape[1] > 1:  # Stains differ from one laboratory to the next.
-        images = images * images.new_empty(len(images), 3, 1, 1).uniform_(0.9, 1.1)
-    return Augmented(_with_other_brightness_and_contrast(standardise(images)), masks, warps)
-
-
-def _with_other_brightness_and_contrast(images: Tensor) -> Tensor:
-    """MONAI's channel-wise transforms treat each image by itself when the batch stands in for the channels."""
-    from monai.transforms import RandScaleIntensity, RandShiftIntensity  # Slow to import, and predicting needs none.
-
-    for kind in (RandScaleIntensity, RandShiftIntensity):
-        transform = kind(0.15, prob=1, channel_wise=True)
-        transform.set_random_state(int(torch.randint(2**31, ())))
-        images = _plain(transform(images))
-    return images
-
-
-def _warps(images: Tensor, *, zoom: float) -> Tensor:
+def _warps(images: Tensor, *, zoom: float, mirror: bool) -> Tensor:
     """A random flip, turn, zoom, stretch and shift for each image. Sampling through it also crops and pads."""
     angle, scale, stretch = (
         _uniform(images, math.radians(15)),
         _uniform(images, zoom).exp(),
         _uniform(images, 0.15).exp(),
     )
-    across, down = scale * stretch * (1 - 2 * _chance(images, 0.5)), scale / stretch
+    across, down = scale * stretch * (1 - 2 * mirror * _chance(images, 0.5)), scale / stretch
     return _matrices(angle, across, down, _uniform(images, 0.2), _uniform(images, 0.2))
 
 

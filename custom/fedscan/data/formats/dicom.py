@@ -1,5 +1,6 @@
 """DICOM images: the modality transform, then the VOI transform, then any inversion, as the standard orders them."""
 
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,10 @@ from numpy.typing import NDArray
 from pydicom import Dataset, pixels, uid
 
 from fedscan.data.case import Window
-from fedscan.data.formats.source import Picture, Source, to_grey, windowed
+from fedscan.data.formats.source import Picture, Source, shows_colour, to_grey, windowed
 from fedscan.data.formats.suv import suv_factor
 
+NOT_IN_SUV = "PET is not in SUV, for want of weight, dose or times"
 _AIR = -1024  # Lower values pad the corners outside a CT's field of view.
 _SYNTAXES = {
     (True, True): uid.ImplicitVRLittleEndian,
@@ -25,6 +27,10 @@ def read_dataset(path: Path, *, header_only: bool = False) -> Dataset:
     if not dataset.file_meta.get("TransferSyntaxUID"):  # A file with no header.
         dataset.file_meta.TransferSyntaxUID = _SYNTAXES[dataset.original_encoding]  # type: ignore[index]
     return dataset
+
+
+def frames_in(dataset: Dataset) -> range:
+    return range(int(dataset.get("NumberOfFrames") or 1))
 
 
 def of_frame(dataset: Dataset, frame: int, group: str) -> Dataset:
@@ -43,33 +49,59 @@ def plane_of(dataset: Dataset, frame: int) -> NDArray[np.float64] | None:
     return np.array([origin, directions[:3], directions[3:]], float) * [[1], [float(across)], [float(down)]]
 
 
+def frame_values(dataset: Dataset, frame: int) -> NDArray[Any]:
+    """Rows, then columns: RGB, or the modality's own units."""
+    values = pixels.pixel_array(dataset, index=frame)  # It turns YBR into RGB.
+    if dataset.PhotometricInterpretation == "PALETTE COLOR":
+        values = pixels.apply_color_lut(values, dataset)
+    if values.ndim == 3:
+        return values[..., :3]
+    values = _modality_values(values, of_frame(dataset, frame, "PixelValueTransformationSequence"))
+    return np.maximum(values, _AIR) if dataset.get("Modality") == "CT" else values
+
+
+def to_suv(dataset: Dataset, frame: int, start: datetime | None = None) -> float | None:
+    """What turns a PET frame's values into SUV, if anything does."""
+    mapping = of_frame(dataset, frame, "RealWorldValueMappingSequence")
+    if dataset.get("Units") or not mapping.get("MeasurementUnitsCodeSequence"):
+        return suv_factor(dataset, start)
+    # Enhanced PET names its unit in a mapping of the stored values, which have already been rescaled.
+    rescale = of_frame(dataset, frame, "PixelValueTransformationSequence")
+    factor = suv_factor(dataset, start, mapping.MeasurementUnitsCodeSequence[0].get("CodeValue", ""))
+    if not factor or mapping.get("RealWorldValueIntercept") or rescale.get("RescaleIntercept"):
+        return None
+    return factor * float(mapping.get("RealWorldValueSlope") or 0) / float(rescale.get("RescaleSlope") or 1) or None
+
+
+def is_inverted(dataset: Dataset) -> bool:
+    """Whether low values are shown as white."""
+    shape = dataset.get("PresentationLUTShape")
+    return shape == "INVERSE" if shape else dataset.PhotometricInterpretation == "MONOCHROME1"
+
+
 class Dicom(Source):
+    """A DICOM image, frame by frame."""
+
     def __init__(self, path: Path, dataset: Dataset) -> None:
         self.dataset = dataset
-        self.frames = int(dataset.get("NumberOfFrames") or 1)
+        self.frames = len(frames_in(dataset))
         self._declare(path, dataset.Rows, dataset.Columns, self.frames)
         self.series = str(dataset.get("SeriesInstanceUID") or "")
+        self.modality = str(dataset.get("Modality") or "").lower()
 
     def read(self, frame: int, *, colour: bool, window: Window | None) -> Picture:
         dataset = self.dataset
-        values = pixels.pixel_array(dataset, index=frame)  # It turns YBR into RGB.
-        if dataset.PhotometricInterpretation == "PALETTE COLOR":
-            values = pixels.apply_color_lut(values, dataset)
+        values = frame_values(dataset, frame)
         if values.ndim == 3:
-            return Picture(values[..., :3] if colour else to_grey(values[..., :3]))
-        values = _modality_values(values, of_frame(dataset, frame, "PixelValueTransformationSequence"))
-        factor = suv_factor(dataset) if dataset.get("Modality") == "PT" else 1
-        if dataset.get("Modality") == "CT":
-            values = np.maximum(values, _AIR)
+            return Picture(values if colour else to_grey(values), is_colour=shows_colour(values))
+        factor = to_suv(dataset, frame) if dataset.get("Modality") == "PT" else 1
         if window and factor is None:
             raise ValueError("the study's window is in SUV, and this file lacks the weight, dose or times for that")
         picture = windowed(values * (factor or 1), window) if window else self._shown(values, frame, factor or 1)
         values = picture.values
-        if dataset.PhotometricInterpretation == "MONOCHROME1":
+        if is_inverted(dataset):
             values = sum(picture.window or (float(values.min()), float(values.max()))) - values
-        return Picture(
-            values, picture.window, caveat="PET is not in SUV, for want of weight, dose or times" * (not factor)
-        )
+        return Picture(values, picture.window, caveat=NOT_IN_SUV * (not factor))
 
     def read_mask(self, image: Source, frame: int) -> NDArray[Any]:
         values = pixels.pixel_array(self.dataset, index=frame)
@@ -83,16 +115,28 @@ class Dicom(Source):
     def _shown(self, values: NDArray[np.float32], frame: int, factor: float) -> Picture:
         voi = of_frame(self.dataset, frame, "FrameVOILUTSequence")
         if tables := self.dataset.get("VOILUTSequence"):
-            looked_up = pixels.processing.apply_voi(np.rint(values).astype(np.int32), self.dataset)
-            return Picture(looked_up.astype(np.float32), (0, 2 ** tables[0].LUTDescriptor[2] - 1))
+            return _looked_up(values, tables[0], is_little_endian=self.dataset.original_encoding[1] is not False)
         centre, width = (np.ravel(voi.get(name) or 0).astype(float)[0] for name in ("WindowCenter", "WindowWidth"))
         function = voi.get("VOILUTFunction") or "LINEAR"
+        if function == "LINEAR" and width == 1:  # The standard makes that a threshold.
+            return Picture((values > centre - 0.5).astype(np.float32), (0, 1))
         if width <= (1 if function == "LINEAR" else 0):
             return Picture(values * factor if factor != 1 else values)
         if function == "SIGMOID":
             return Picture((1 + np.tanh((values - np.float32(centre)) * np.float32(2 / width))) / 2, (0, 1))
         low, high = centre - width / 2, centre + width / 2 - (function == "LINEAR")
         return windowed(values * factor if factor != 1 else values, (float(low * factor), float(high * factor)))
+
+
+def _looked_up(values: NDArray[np.float32], table: Dataset, *, is_little_endian: bool) -> Picture:
+    """pydicom's own wraps the indices of a long table of 8-bit entries."""
+    count, first, bits = table.LUTDescriptor
+    entries = table.LUTData
+    if isinstance(entries, bytes):
+        is_packed = len(entries) < 2 * (count or 2**16)
+        entries = np.frombuffer(entries, "u1" if is_packed else "<u2" if is_little_endian else ">u2")
+    indices = np.rint(values).astype(np.int32) - first
+    return Picture(np.ravel(entries)[: count or None].astype(np.float32).take(indices, mode="clip"), (0, 2**bits - 1))
 
 
 def _modality_values(stored: NDArray[Any], transform: Dataset) -> NDArray[np.float32]:

@@ -21,6 +21,7 @@ class Picture:
     values: NDArray[Any]
     window: Window | None = None
     caveat: str = ""  # A fixed phrase, for an image that is usable but not quite as it should be.
+    is_colour: bool = False  # Much of the file is in colour, whether or not it was read so.
 
 
 class Source(ABC):
@@ -30,7 +31,10 @@ class Source(ABC):
     frames = 1
     is_one_patient = True  # False for a file of records.
     is_series_mask = False  # It marks slices in many files, as a DICOM SEG does.
+    is_lossy = False
+    has_colours = False  # As a mask, it has a palette or several channels.
     series = ""
+    modality = ""  # In lower case.
     axes = ""  # A volume's orientation.
 
     @abstractmethod
@@ -39,6 +43,10 @@ class Source(ABC):
     def read_mask(self, image: "Source", frame: int) -> NDArray[Any]:
         """How strongly this file marks each pixel of that frame of the image."""
         return self.read(frame, colour=False, window=None).values
+
+    def read_classes(self, frame: int, marked: NDArray[np.bool_]) -> tuple[NDArray[Any], dict[int, str]]:
+        """A coloured mask's value at each marked pixel, and a name for each value that stands for a colour."""
+        raise NotImplementedError
 
     def _declare(self, path: Path, rows: int, columns: int, frames: int = 1) -> None:
         if rows * columns > MAX_PIXELS or rows * columns * frames > MAX_VOXELS:
@@ -60,6 +68,12 @@ def wrong_size(mask: Path, shape: tuple[int, ...], image_shape: tuple[int, ...])
 
 def windowed(values: NDArray[Any], window: Window | None) -> Picture:
     return Picture(np.clip(values, *window) if window else values, window)
+
+
+def shows_colour(rgb: NDArray[Any]) -> bool:
+    """A Doppler box or a coloured note does not make a grey image a colour one."""
+    sample = rgb[:: len(rgb) // 16 or 1, :: rgb.shape[1] // 16 or 1, :3]
+    return bool(np.mean(np.ptp(sample, axis=2) > 0.04 * sample.max()) > 0.25)
 
 
 def to_grey(rgb: NDArray[Any]) -> NDArray[np.float32]:

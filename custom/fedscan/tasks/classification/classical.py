@@ -1,4 +1,4 @@
-"""Paper 2's baselines, which learn from frozen features without a federation."""
+"""The transfer-learning paper's baselines, which learn from frozen features without a federation."""
 
 from typing import Any
 

@@ -5,21 +5,20 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from fedscan.data.cache import Key
 from fedscan.tasks.dataset import CaseDataset
 
 _BATCH = 8
 
 
-def with_features(shelf: CaseDataset, features_of: Callable[[Tensor], Tensor], backbone: str) -> CaseDataset:
+def with_features(dataset: CaseDataset, features_of: Callable[[Tensor], Tensor], backbone: str) -> CaseDataset:
     """`backbone` names its weights, so that features from other weights are never used."""
-    keys = [item.sample.part(backbone) for _, item in shelf.items if isinstance(item.sample, Key)]
-    held = [survey.cache.get(key) for (survey, _), key in zip(shelf.items, keys, strict=True)]
+    keys = [entry.key.part(backbone) for entry in dataset.entries]
+    held = [entry.source.cache.get(key) for entry, key in zip(dataset.entries, keys, strict=True)]
     missing = [index for index, sample in enumerate(held) if sample is None]
     for start in range(0, len(missing), _BATCH):
         indices = missing[start : start + _BATCH]
-        batch = shelf.batch(indices)
+        batch = dataset.batch(indices)
         for index, features, label in zip(indices, features_of(batch["image"]), batch["label"], strict=True):
             held[index] = {"features": features.numpy().copy(), "label": label.numpy().copy()}
-        shelf.items[0][0].cache.put((keys[index], held[index]) for index in indices)
-    return replace(shelf, held=held)
+        dataset.entries[0].source.cache.put((keys[index], held[index]) for index in indices)
+    return replace(dataset, features=held)

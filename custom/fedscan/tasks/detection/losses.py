@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torchvision.ops import generalized_box_iou_loss
 
 _CANDIDATES, _OVERLAP_POWER = 13, 6
 _BOX_WEIGHT = 2.5
@@ -30,7 +31,7 @@ def assign(
     probabilities: Tensor, corners: Tensor, points: Tensor, truth: Tensor, classes: Tensor, cell: float
 ) -> tuple[Tensor, Tensor]:
     """For each point, which true box it answers for, and its target score. Background has a score of 0."""
-    overlaps = iou(corners[:, None], truth[:, :, None])[0]  # Image, true box, point.
+    overlaps = iou(corners[:, None], truth[:, :, None])  # Image, true box, point.
     own_class = probabilities.transpose(1, 2).gather(1, classes[..., None].expand_as(overlaps))
     centres, sides = (truth[..., :2] + truth[..., 2:]) / 2, truth[..., 2:] - truth[..., :2]
     reach = torch.where(sides < cell, cell, sides / 2) * (sides > 0)  # A tiny box could hold no point at all.
@@ -46,16 +47,15 @@ def assign(
     return chosen, (alignment * best_overlap / alignment.amax(dim=2, keepdim=True).clamp(min=1e-30)).sum(dim=1)
 
 
-def iou(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-    """And the union's area."""
+def iou(first: Tensor, second: Tensor) -> Tensor:
+    """Unlike torchvision's, it broadcasts over a batch and takes empty boxes."""
     shared = (first[..., 2:].minimum(second[..., 2:]) - first[..., :2].maximum(second[..., :2])).clamp(min=0).prod(-1)
     union = _sides(first).clamp(min=0).prod(-1) + _sides(second).prod(-1) - shared + _TINY
-    return shared / union, union
+    return shared / union
 
 
 def giou(found: Tensor, truth: Tensor) -> Tensor:
-    overlap, union = iou(found, truth)
-    return overlap - 1 + union / (_enclosing_sides(found, truth).prod(-1) + _TINY)
+    return 1 - generalized_box_iou_loss(found, truth, eps=_TINY)
 
 
 def siou(found: Tensor, truth: Tensor) -> Tensor:
@@ -64,7 +64,7 @@ def siou(found: Tensor, truth: Tensor) -> Tensor:
     distance = (1 - ((angle - 2) * (offset / (_enclosing_sides(found, truth) + _TINY)).square()).exp()).sum(-1)
     ours, theirs = _sides(found), _sides(truth)
     shape = (1 - (-(ours - theirs).abs() / (ours.maximum(theirs) + _TINY)).exp()).pow(4).sum(-1)
-    return iou(found, truth)[0] - (distance + shape) / 2
+    return iou(found, truth) - (distance + shape) / 2
 
 
 def _sides(boxes: Tensor) -> Tensor:

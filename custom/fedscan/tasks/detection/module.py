@@ -1,4 +1,4 @@
-"""The Lightning module that finds lesions. Boxes' corners run from 0 to 1, which changes no overlap."""
+"""The LightningModule that finds lesions. Boxes' corners run from 0 to 1, which changes no overlap."""
 
 import copy
 from collections.abc import Iterator, Sequence
@@ -10,10 +10,12 @@ from torch import Tensor, nn
 from fedscan.artifacts.gallery import Picture
 from fedscan.artifacts.model import members_of
 from fedscan.artifacts.weights import Weights
-from fedscan.data.case import NORMAL, Case, UnusableFile
+from fedscan.data.cache import Sample
+from fedscan.data.case import NORMAL, Case
 from fedscan.data.drawing import png, with_boxes
-from fedscan.data.examine import Sample
-from fedscan.data.images import read_image
+from fedscan.data.labels import LabelNames
+from fedscan.data.masks import read_mask
+from fedscan.data.reading import read_picture_for
 from fedscan.data.regions import Box, Mask, Pixels, draw_regions, lesion_boxes
 from fedscan.metrics.detection import Boxes, DetectionMetric, score_boxes
 from fedscan.metrics.estimates import Values
@@ -21,10 +23,10 @@ from fedscan.metrics.summable import Array
 from fedscan.models._backbone import fold_norms
 from fedscan.models._repvgg import fuse_units
 from fedscan.tasks.base import Rows, Task
-from fedscan.tasks.dataset import Batch, CaseDataset, shrunk, shrunk_batch, unpacked
+from fedscan.tasks.dataset import Batch, CaseDataset
 from fedscan.tasks.detection.losses import detection_loss
 from fedscan.tasks.detection.merging import merge_boxes
-from fedscan.transforms.augmentation import augment, standardise
+from fedscan.transforms.pictures import unpacked
 
 _STRIDES = (8, 16, 32)
 _SPECK = 0.01  # A piece of a mask this small beside its largest is a slip of the pen.
@@ -32,62 +34,64 @@ _WORTH_DRAWING = 0.3
 
 
 class Detector(Task):
-    tallier_kind = DetectionMetric
+    """Detection of lesions in 2D images, with a class for each box."""
+
+    metric_kind = DetectionMetric
     background = NORMAL
     ensemble: Sequence[nn.Module] = ()  # If there are any, these answer in the network's place.
 
-    @property
-    def recipe(self) -> str:
-        return f"boxes {self.study.image_size} {self.study.classes} {self.study.colour}"
-
     def forward(self, images: Tensor, flips: bool = True) -> tuple[Tensor, Tensor]:
         """Corners and class probabilities, as (image, view, point, …). A view is one network on one side."""
-        images, views = standardise(images), []
+        images, views = self.standardise(images), []
         for network in self.ensemble or [self.network]:
             views.append(self._decoded(images, network))
-            if flips and self.study.augmentation != "none":
+            if flips and self.inference.average_flips:
                 corners, logits = self._decoded(images.flip(3), network)
                 x0, y0, x1, y1 = corners.unbind(2)
                 views.append((torch.stack([1 - x1, y0, 1 - x0, y1], dim=2), logits))
         corners, logits = (torch.stack(part, dim=1) for part in zip(*views, strict=True))
         return corners.clamp(0, 1), logits.sigmoid()
 
-    def prepare(self, case: Case, image: Pixels, mask: Mask) -> Sample:
-        rows, columns = mask.shape
-        boxes = [
-            [*np.divide(box, (columns, rows) * 2), self._class_of(label, case)] for box, label in _lesions(case, mask)
-        ]
-        label = (
-            self.study.classes.index(case.label) if case.label in self.study.classes else boxes[0][4] if boxes else -1
-        )
+    def prepare(self, case: Case, names: LabelNames) -> Sample:
+        image, classes = read_picture_for(case, self.preprocessing), self.target.classes
+        rows, columns = image.shape[:2]
+        lesions = _lesions(case, read_mask(case, (rows, columns)))
+        boxes = [[*np.divide(box, (columns, rows) * 2), classes.index(name) if name else 0] for box, name in lesions]
+        label = classes.index(case.label) if case.label in classes else boxes[0][4] if boxes else -1
         return {
-            "image": shrunk(read_image(case, colour=True) if self.study.colour else image, self.study.image_size),
+            "image": self.packed_picture(image),
             "boxes": np.array(boxes or [[0] * 5], np.float32),
             "label": np.array(label),
         }
 
     def loss(self, batch: Batch) -> Tensor:
-        augmented = augment(unpacked(batch["image"]), self.study.augmentation)
+        augmented = self.augment(unpacked(batch["image"]))
         corners, logits = self._decoded(augmented.images, self.network)
         return detection_loss(
             logits,
             corners,
-            _grid(self.study.image_size, self.device)[0],
+            _grid(self.card.network.image_size, self.device)[0],
             augmented.boxes(batch["boxes"][..., :4]),
             batch["boxes"][..., 4].long(),
             box_loss=getattr(self.network, "box_loss", "giou"),
-            cell=_STRIDES[0] / self.study.image_size,
+            cell=_STRIDES[0] / self.card.network.image_size,
         )
 
-    def score_samples(self, batch: Batch, final: bool) -> Rows:
-        answers = zip(self._found(batch["image"], flips=final), batch["boxes"].numpy(), batch["label"], strict=True)
+    def validation_step(self, batch: Batch, batch_idx: int) -> Rows:  # type: ignore[override]
+        return self._scores(batch, flips=False)
+
+    def test_step(self, batch: Batch, batch_idx: int) -> Rows:  # type: ignore[override]
+        return self._scores(batch, flips=True)
+
+    def _scores(self, batch: Batch, *, flips: bool) -> Rows:
+        answers = zip(self._found(batch["image"], flips=flips), batch["boxes"].numpy(), batch["label"], strict=True)
         return [
-            score_boxes(found, _true_boxes(boxes), label=int(label), classes=len(self.study.classes))
+            score_boxes(found, _true_boxes(boxes), label=int(label), classes=len(self.target.classes))
             for found, boxes, label in answers
         ]
 
-    def illustrate(self, shelf: CaseDataset, values: Values) -> list[Picture]:
-        if not len(shelf):
+    def illustrate(self, dataset: CaseDataset, values: Values) -> list[Picture]:
+        if not len(dataset):
             return []
         has_lesion, is_found = values["lesions"].sum(axis=1) > 0, values["hits"][:, 0, 0] > 0
         order = np.argsort(-values["scores"][:, 0])
@@ -100,20 +104,19 @@ class Detector(Task):
             "A miss": missed[:1],
             "The surest box on a normal image": normal[:1],
         }
-        return [self._picture(caption, shelf, index) for caption, indices in chosen.items() for index in indices]
+        return [self._picture(caption, dataset, index) for caption, indices in chosen.items() for index in indices]
 
-    def detect(self, images: Sequence[Pixels]) -> list[Boxes]:
+    def predict_step(self, batch: Sequence[Pixels], batch_idx: int = 0) -> list[Boxes]:
         """In each image's own pixels."""
-        batch = shrunk_batch(images, self.study.image_size)
         return [
             Boxes(found.corners * (image.shape[1::-1] * 2), found.classes, found.scores)
-            for found, image in zip(self._found(batch, flips=True), images, strict=True)
+            for found, image in zip(self._found(self.packed_pictures(batch), flips=True), batch, strict=True)
         ]
 
     def captioned(self, found: Boxes) -> list[tuple[Box, str]]:
         """The boxes that are sure enough to draw."""
         return [
-            (Box(*map(round, corners)), f"{self.study.classes[kind]} {score:.2f}")
+            (Box(*map(round, corners)), f"{self.target.classes[kind]} {score:.2f}")
             for corners, kind, score in zip(found.corners, found.classes, found.scores, strict=True)
             if score >= _WORTH_DRAWING
         ]
@@ -122,7 +125,7 @@ class Detector(Task):
         """The task's own network stays in its training form."""
         networks = []
         for member in members_of(weights):
-            self.load_weights(member)
+            super().deploy(member)
             networks.append(network := copy.deepcopy(self.network).eval())
             fuse_units(network)
             fold_norms(network)
@@ -137,21 +140,15 @@ class Detector(Task):
 
     def _decoded(self, images: Tensor, network: nn.Module) -> tuple[Tensor, Tensor]:
         logits, distances = self.run_network(images, network)
-        points, cells = _grid(self.study.image_size, self.device)
+        points, cells = _grid(self.card.network.image_size, self.device)
         before, after = (distances.float() * cells).chunk(2, dim=2)
         return torch.cat([points - before, points + after], dim=2), logits.float()
 
-    def _class_of(self, label: str, case: Case) -> int:
-        classes = self.study.classes
-        if label not in classes and (label or len(classes) > 1):
-            raise UnusableFile(case.image, "a lesion has none of the study's labels", "Label it, or use label_map.")
-        return classes.index(label) if label else 0
-
-    def _picture(self, caption: str, shelf: CaseDataset, index: int) -> Picture:
-        case = shelf.cases[index]
-        image = read_image(case, colour=self.study.colour)
-        truth = _true_boxes(shelf.batch([index])["boxes"][0].numpy()).corners * (image.shape[1::-1] * 2)
-        drawn = with_boxes(image, self.captioned(*self.detect([image])), [Box(*map(round, box)) for box in truth])
+    def _picture(self, caption: str, dataset: CaseDataset, index: int) -> Picture:
+        case = dataset.cases[index]
+        image = read_picture_for(case, self.preprocessing)
+        truth = _true_boxes(dataset.batch([index])["boxes"][0].numpy()).corners * (image.shape[1::-1] * 2)
+        drawn = with_boxes(image, self.captioned(*self.predict_step([image])), [Box(*map(round, box)) for box in truth])
         return Picture(caption=caption, file=case.image.name, png=png(drawn, 400))
 
 
@@ -173,8 +170,6 @@ def _lesions(case: Case, mask: Mask) -> Iterator[tuple[Box, str]]:
     elif case.masks:
         boxes = lesion_boxes(mask)
         yield from ((box, case.label) for box in boxes if box.area >= _SPECK * boxes[0].area)
-    elif not case.label:
-        raise UnusableFile(case.image, "has no label, box or mask", "Add one.")
     elif case.label != NORMAL:
         yield Box(0, 0, mask.shape[1], mask.shape[0]), case.label
 

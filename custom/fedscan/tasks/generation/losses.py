@@ -20,6 +20,8 @@ _SHIFT = 1 / 16
 
 
 class AdversarialLoss:
+    """The non-saturating GAN losses of one site, with attention over the discriminators."""
+
     def __init__(self, network: SharedGenerator, study: Study, site: int, class_weights: Tensor) -> None:
         self._network, self._study, self._site, self._class_weights = network, study, site, class_weights
         self._parts: list[Any] = list(network.sites)
@@ -97,7 +99,7 @@ def _noise(classes: Tensor) -> Tensor:
 
 
 def diff_augment(images: Tensor) -> Tensor:
-    """Real and drawn images are shifted and brightened alike, so that a discriminator cannot learn few by heart."""
+    """DiffAugment (Zhao et al., 2020): random translation and brightness, against discriminator overfitting."""
     count, _, side, _ = images.shape
     margin = int(side * _SHIFT)
     padded = functional.pad(images, [margin] * 4, mode="replicate")

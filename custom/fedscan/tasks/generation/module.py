@@ -1,4 +1,4 @@
-"""The Lightning module of the shared generator. Its images run from -1 to 1, and a second channel is the mask."""
+"""The LightningModule of the shared generator. Its images run from -1 to 1, and a second channel is the mask."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,45 +11,48 @@ from torch import Tensor, nn
 from fedscan.artifacts.gallery import Picture
 from fedscan.artifacts.weights import Weights
 from fedscan.data.balancing import Indices, class_weights
+from fedscan.data.cache import Sample
 from fedscan.data.case import Case
 from fedscan.data.drawing import grid, overlay, png
 from fedscan.data.duplicates import thumbnail
-from fedscan.data.examine import Sample
 from fedscan.data.images import read_picture, to_8_bits
-from fedscan.data.regions import Mask, Pixels, resized
+from fedscan.data.labels import LabelNames
+from fedscan.data.masks import read_mask
+from fedscan.data.regions import Pixels, resized
 from fedscan.metrics.estimates import CaseScores, Values
 from fedscan.metrics.generation import copying, frechet_distance
 from fedscan.models.shared_generator import NOISE, SharedGenerator
-from fedscan.tasks.base import CasePredictions, Rows, Task, require_mask, to_array
-from fedscan.tasks.dataset import Batch, CaseDataset, packed, shrunk_mask, unpacked
+from fedscan.tasks.base import Rows, Task
+from fedscan.tasks.dataset import Batch, CaseDataset
 from fedscan.tasks.generation.losses import AdversarialLoss
 from fedscan.tasks.hardware import mixed_precision
+from fedscan.tasks.network_module import to_array
+from fedscan.transforms.pictures import packed, packed_mask, unpacked
 
 _PRESENT = "present"  # In an update: which site it is from. In an average: each site's share of it.
 _MEASURED, _FOR_ICA, _AT_ONCE = 500, 128, 100
 
 
 class GanModule(Task):
+    """A conditional GAN with one generator for all sites, and a discriminator and an embedding for each."""
+
+    is_validated = False
     betas = (0.0, 0.99)
     network: SharedGenerator
 
-    @property
-    def recipe(self) -> str:
-        return f"generation {self.study.image_size} {self.study.labels} {self.study.generation.masks}"
-
-    def prepare(self, case: Case, image: Pixels, mask: Mask) -> Sample:
+    def prepare(self, case: Case, names: LabelNames) -> Sample:
         """Grey levels keep their meaning where the file gives them one: in a window, or in 8 bits."""
-        study, picture = self.study, read_picture(case)
+        picture, shape = read_picture(case), self.preprocessing.size.shape
+        image = np.asarray(picture.values, np.float32)
         low, high = picture.window or ((0, 255) if picture.values.dtype == np.uint8 else (image.min(), image.max()))
-        channels = [packed(((resized(image, (study.image_size,) * 2) - low) / (high - low)).clip(0, 1))]
-        if study.generation.masks:
-            require_mask(case)
-            channels.append(shrunk_mask(mask, study.image_size))
+        channels = [packed(((resized(image, shape) - low) / (high - low)).clip(0, 1)[None])]
+        if self.inference.draws_masks:
+            channels.append(packed_mask(read_mask(case, image.shape), shape))
         return {"image": np.concatenate(channels), "label": np.array(self._class_of(case.label))}
 
-    def meet(self, site: str, training: CaseDataset) -> None:
+    def setup_site(self, site: str, training: CaseDataset) -> None:
         self._site, self._training = self.study.sites.index(site), training
-        classes, count = np.array([self._class_of(case.label) for case in training.cases]), len(self.study.labels) + 1
+        classes, count = np.array([self._class_of(case.label) for case in training.cases]), len(self.target.classes) + 1
         self._part(self._site).class_shares.copy_(
             torch.from_numpy(np.bincount(classes, minlength=count) / len(classes))
         )
@@ -67,17 +70,15 @@ class GanModule(Task):
             self._losses.select_features(_centred(batch["image"].to(self.device)), batch["label"].to(self.device))
 
     def loss(self, batch: Batch) -> Tensor:
-        """The generator's. On the way, the discriminators and the attention get their gradients."""
-        with mixed_precision(self.study, self.device):
-            generator_loss, discriminator_loss = self._losses.losses(_centred(batch["image"]), batch["label"])
-        judges = [p for name, p in self.network.named_parameters() if "discriminator" in name or "attention" in name]
-        discriminator_loss.backward(inputs=judges, retain_graph=True)
-        return generator_loss
+        """The generator's. The discriminators' comes from the same pass, and `backward` takes both."""
+        with mixed_precision(self.inference.precision, self.device):
+            loss, self._discriminator_loss = self._losses.losses(_centred(batch["image"]), batch["label"])
+        return loss
 
-    def backward_pass(self, batch: Batch) -> Tensor:
-        loss = self.loss(batch)
+    def backward(self, loss: Tensor, *_: Any, **__: Any) -> None:
+        judges = [p for name, p in self.network.named_parameters() if "discriminator" in name or "attention" in name]
+        self._discriminator_loss.backward(inputs=judges, retain_graph=True)
         loss.backward(inputs=[*self.network.generator.parameters(), self._part(self._site).embedding])
-        return loss.detach()
 
     def frozen_layers(self) -> list[nn.Module]:
         return list(self.network.encoder.modules())
@@ -113,30 +114,37 @@ class GanModule(Task):
         noise = torch.randn(count, NOISE, generator=random)
         pieces = zip(noise.to(self.device).split(_AT_ONCE), classes.to(self.device).split(_AT_ONCE), strict=True)
         images = torch.cat([self.network.generator(z, part.embedding, kinds) for z, kinds in pieces])
-        return to_array((images + 1) / 2), [(*self.study.labels, "")[kind] for kind in classes.tolist()]
+        return to_array((images + 1) / 2), [(*self.target.classes, "")[kind] for kind in classes.tolist()]
 
     def class_shares(self, site: int) -> dict[str, float]:
-        return dict(zip((*self.study.labels, ""), self._part(site).class_shares.tolist(), strict=True))
+        return dict(zip((*self.target.classes, ""), self._part(site).class_shares.tolist(), strict=True))
 
-    def score_samples(self, batch: Batch, final: bool) -> Rows:
-        """No score can choose among a generator's rounds, so the last is kept."""
+    def predict_step(self, batch: Mapping[str, Any], batch_idx: int = 0) -> tuple[Pixels, list[str]]:
+        """A batch here is the arguments of `draw`."""
+        return self.draw(**batch)
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> Rows:  # type: ignore[override]
+        """No score of one image says how good a generator is."""
         return [{} for _ in batch["label"]]
 
-    @torch.no_grad()
-    def score(self, shelf: CaseDataset, *, final: bool = False) -> CasePredictions:
-        """Against the test cases, or the training cases at a site that has none."""
-        if not final:
-            return super().score(shelf)
-        self.eval()
-        real, drawn = self._reference(shelf), self.draw(self._site, _MEASURED, seed=0)[0][:, :1]
+    def test_batches(self, dataset: CaseDataset) -> list[CaseDataset]:
+        return [dataset]
+
+    def test_step(self, dataset: CaseDataset, batch_idx: int) -> Rows:  # type: ignore[override]
+        """Against all the test cases at once, or the training cases at a site that has none."""
+        real, drawn = self._reference(dataset), self.draw(self._site, _MEASURED, seed=0)[0][:, :1]
         training = np.concatenate([_thumbnails(unpacked(batch["image"]).numpy()) for batch in self._training.batches()])
-        figures = copying(_thumbnails(drawn), training, _thumbnails(real) if len(shelf) else None)
+        figures = copying(_thumbnails(drawn), training, _thumbnails(real) if len(dataset) else None)
         figures["frechet"] = frechet_distance(self._features(real), self._features(drawn))
         figures["variance"] = float(drawn.var(axis=0).mean() / max(1e-12, real.var(axis=0).mean()))
-        return CaseScores({name: np.full(len(real), value) for name, value in figures.items()}, [""] * len(real))
+        return [figures] * len(real)
 
-    def illustrate(self, shelf: CaseDataset, values: Values) -> list[Picture]:
-        real = unpacked((shelf or self._training).batch(_evenly(len(shelf or self._training), 24))["image"]).numpy()
+    def predictions(self, values: Values, dataset: CaseDataset) -> CaseScores:
+        """Each figure is of the whole set, so it has no interval."""
+        return CaseScores(values, [""] * len(next(iter(values.values()), ())))
+
+    def illustrate(self, dataset: CaseDataset, values: Values) -> list[Picture]:
+        real = unpacked((dataset or self._training).batch(_evenly(len(dataset or self._training), 24))["image"]).numpy()
         sets = {"Real": real, "Generated": self.draw(self._site, 24, seed=0)[0]}
         return [
             Picture(caption=caption, file="", png=png(grid(np.array(list(map(_shown, images))), 6)))
@@ -144,8 +152,8 @@ class GanModule(Task):
         ]
 
     def _reference(self, test: CaseDataset) -> Pixels:
-        shelf = test or self._training
-        return unpacked(shelf.batch(_evenly(len(shelf), min(len(shelf), 2 * _MEASURED)))["image"])[:, :1].numpy()
+        dataset = test or self._training
+        return unpacked(dataset.batch(_evenly(len(dataset), min(len(dataset), 2 * _MEASURED)))["image"])[:, :1].numpy()
 
     def _features(self, images: Pixels) -> NDArray[Any]:
         pieces = (torch.from_numpy(images).to(self.device) * 2 - 1).split(_AT_ONCE)
@@ -156,7 +164,7 @@ class GanModule(Task):
 
     def _class_of(self, label: str) -> int:
         """Unlabelled images have the last class."""
-        return self.study.labels.index(label) if label in self.study.labels else len(self.study.labels)
+        return self.target.classes.index(label) if label in self.target.classes else len(self.target.classes)
 
 
 def _owner(name: str) -> int | None:

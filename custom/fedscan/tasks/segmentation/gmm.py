@@ -1,4 +1,4 @@
-"""Gaussian mixtures over one image's lesion probabilities (paper 1's post-processing)."""
+"""Gaussian mixtures over one image's lesion probabilities (the UNet3+ paper's post-processing)."""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -1,13 +1,47 @@
-"""Losses on lesion logits and soft masks, both (N, 1, H, W)."""
+"""Losses on logits and soft masks, both (N, class, ...)."""
 
 import torch
-from monai.losses import DiceLoss, FocalLoss
+from monai.losses import DiceCELoss, DiceLoss, FocalLoss
 from monai.metrics.regression import compute_ssim_and_cs
 from torch import Tensor
 from torch.nn import functional
 
+from fedscan.config.target import Target
+
 _SCALE_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)  # Wang, Simoncelli and Bovik, 2003.
 _WINDOW = 11
+_SURE = 30.0  # As a logit.
+
+
+def structure_loss(logits: Tensor, masks: Tensor, annotated: Tensor, target: Target) -> Tensor:
+    """Dice and cross-entropy. The last mask is what is not scored. `annotated` is by case and class."""
+    masks, is_unscored = masks[:, :-1], masks[:, -1:] > 0.5
+    annotated = annotated.reshape(*annotated.shape, *[1] * (logits.ndim - 2))
+    if not annotated.all():
+        masks, logits = masks * annotated, _without_unannotated(logits, annotated, target)
+    if not target.has_background_logit:
+        return dice_ce(without_unscored(logits, is_unscored), masks, each_image=False)
+    if is_unscored.any():
+        logits = torch.cat(
+            [torch.where(is_unscored, _SURE, logits[:, :1]), without_unscored(logits[:, 1:], is_unscored)], 1
+        )
+    loss = DiceCELoss(include_background=False, softmax=True, batch=True, smooth_nr=1, smooth_dr=1)
+    truth = torch.cat([(1 - masks.sum(dim=1, keepdim=True)).clamp(min=0), masks], dim=1)
+    return loss(logits.contiguous(), truth)
+
+
+def without_unscored(logits: Tensor, is_unscored: Tensor) -> Tensor:
+    """Those places become surely background, as the mask has them, and so cost nothing and teach nothing."""
+    return torch.where(is_unscored, -_SURE, logits)
+
+
+def _without_unannotated(logits: Tensor, annotated: Tensor, target: Target) -> Tensor:
+    """Under a softmax, the marginal loss of Shi et al. (2021): an unannotated class is as right as the background."""
+    if not target.has_background_logit:
+        return without_unscored(logits, ~annotated)
+    background, classes = logits[:, :1], logits[:, 1:]
+    merged = torch.cat([background, classes.masked_fill(annotated, -torch.inf)], dim=1).logsumexp(dim=1, keepdim=True)
+    return torch.cat([merged, torch.where(annotated, classes, merged.detach() - _SURE)], dim=1)
 
 
 def dice_ce(logits: Tensor, masks: Tensor, *, each_image: bool) -> Tensor:
@@ -16,7 +50,7 @@ def dice_ce(logits: Tensor, masks: Tensor, *, each_image: bool) -> Tensor:
 
 
 def focal_ssim_iou(logits: Tensor, masks: Tensor, *, each_image: bool) -> Tensor:
-    """Paper 1's sum of a pixel, a patch and a whole-map term."""
+    """UNet3+'s sum of a pixel, a patch and a whole-map term (Huang et al., 2020)."""
     iou = DiceLoss(sigmoid=True, jaccard=True, batch=not each_image, smooth_nr=1, smooth_dr=1)
     return FocalLoss(gamma=2)(logits, masks) + 1 - ms_ssim(logits.sigmoid(), masks).mean() + iou(logits, masks)
 

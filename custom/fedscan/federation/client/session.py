@@ -1,0 +1,194 @@
+"""What the handlers of a study's steps work on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Generic, NamedTuple
+
+from fedscan.artifacts.checkpoints import Checkpoints
+from fedscan.artifacts.model import save_model
+from fedscan.artifacts.plan import Plan
+from fedscan.artifacts.weights import Weights, load_weights, save_weights
+from fedscan.config.study import Study
+from fedscan.data.case import DataIssue
+from fedscan.data.index import DatasetIndex
+from fedscan.data.manifest import write_findings, write_manifest
+from fedscan.errors import DataError, RunError
+from fedscan.federation.client.privacy_ledger import PrivacyLedger
+from fedscan.federation.client.resume_guard import refuse_changes
+from fedscan.federation.context import SiteContext
+from fedscan.federation.job import start_file
+from fedscan.federation.steps import R
+from fedscan.files import write_atomically
+from fedscan.layouts import index_dataset
+from fedscan.metrics.estimates import Scores
+from fedscan.tasks import build_task, task_kind
+from fedscan.tasks.base import CasePredictions, Task
+from fedscan.tasks.dataset import CaseDataset
+from fedscan.tasks.hardware import use_gpus, use_threads
+from fedscan.tasks.network_module import is_backbone
+from fedscan.training import loops
+from fedscan.training.datamodule import SiteDataModule
+from fedscan.training.starting import starting_weights
+from fedscan.training.trainer import LocalTrainer
+
+_LOCAL = "local/"  # Marks the network's tensors among the optimiser's in a checkpoint.
+
+
+class Aggregate(NamedTuple):
+    """The average that came with a request, checked against the one that was expected. Empty if none was."""
+
+    weights: Weights
+    contributors: int
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome(Generic[R]):
+    """What a handler gives back: its response, and the weights or counts that its step sends."""
+
+    response: R
+    weights: Weights | None = None
+
+
+class SiteSession:
+    """A site's data, network and stored state for one stage. The network is built once there is a plan.
+
+    There is one network. Whatever changes it outside `restore` and `load_weights` must call `mark_dirty` first.
+    """
+
+    def __init__(self, context: SiteContext, is_stopped: Callable[[], bool]) -> None:
+        self.context, self.is_stopped, self.min_cases = context, is_stopped, context.policy.min_cases
+        self.kind, paths = task_kind(context.stage.study.task), context.paths
+        use_threads(context.threads)
+        use_gpus(None if context.is_simulated else context.site_file.gpus)
+        self.index = self.index_of(context.name)
+        write_findings(paths.results / "findings.csv", self.index.findings)
+        self.training_cases = len(self.index.of_split("train"))
+        if not self.training_cases:
+            raise self._nothing_to_train_on()
+        self.checkpoints = Checkpoints(paths.state)  # One for each local round.
+        has_trained = bool(self.checkpoints.rounds())
+        refuse_changes(paths.state / "run.json", context.stage.study, self.index, has_trained=has_trained)
+        write_manifest(paths.results / "manifest.csv", self.index.cases)
+        self._plan_file = paths.state / "plan.json"
+        self._local_round_in_memory: int | None = None
+
+    def adopt(self, plan: Plan) -> None:
+        """Keeps the plan, for every later step. A run never goes on under another."""
+        self.context.stage.study.planned(plan.settings)
+        is_under_way = max(self.checkpoints.rounds(), default=0) > self.context.stage.study.local_rounds
+        if is_under_way and self._plan_file.exists() and self.plan != plan:
+            raise RunError("it was sent another plan than the run began with. Start a new run.")
+        write_atomically(self._plan_file, plan.model_dump_json(indent=1))
+
+    @property
+    def plan(self) -> Plan:
+        if not self._plan_file.exists():
+            raise RunError("it has no plan for this run. Resume the run.")
+        return Plan.model_validate_json(self._plan_file.read_bytes())
+
+    @cached_property
+    def study(self) -> Study:
+        """With its plan applied."""
+        return self.context.stage.study.planned(self.plan.settings)
+
+    @cached_property
+    def task(self) -> Task:
+        task = build_task(self.context.stage.study, self.plan)
+        task.load_weights(starting_weights(task, self._start_file))
+        return task
+
+    @cached_property
+    def data(self) -> SiteDataModule:
+        workers = None if self.context.is_simulated else self.context.site_file.workers
+        return SiteDataModule(self.task, [self.index], secret=self.context.secret, workers=workers)
+
+    @cached_property
+    def trainer(self) -> LocalTrainer:
+        return LocalTrainer(self.data, self.context.name, self.is_stopped)
+
+    @cached_property
+    def privacy_ledger(self) -> PrivacyLedger | None:
+        return PrivacyLedger(self.context, self.study, self.training_cases) if self.study.privacy else None
+
+    @property
+    def findings(self) -> list[DataIssue]:
+        return [*self.index.findings, *self.index.structures_outside(self.task.target)]
+
+    def index_of(self, site: str) -> DatasetIndex:
+        study = self.context.stage.study
+        cohort, inference = study.cohort, self.kind.inference(study)
+        index = index_dataset(self.context.dataset(site), cohort)
+        return index.suited_to(lambda item: self.kind.require(item, cohort, inference))
+
+    def starting_weights(self) -> Weights:
+        """Read again each time, so that the site does not hold them all through the run."""
+        return starting_weights(self.task, self._start_file)
+
+    def restore(self, local_round: int, average: Weights) -> None:
+        """Restores the site as it stood after that local round, with the average laid over it."""
+        task, pruning, last_dense = self.task, self.study.pruning, self.study.last_dense_round * self.study.local_rounds
+        if (held := self.last_held(local_round)) != self._local_round_in_memory:
+            saved = self.checkpoints.tensors(held) if held else {}
+            local = {name.removeprefix(_LOCAL): saved.pop(name) for name in list(saved) if name.startswith(_LOCAL)}
+            task.load_weights(self.starting_weights())
+            if pruning and held > last_dense:
+                task.prune(pruning)  # For the shape, which does not depend on the weights.
+            task.load_weights(local, partial=True)
+            self.trainer.restore_optimizer(saved)
+            self._local_round_in_memory = held
+        if pruning and local_round > last_dense and not task.is_pruned:  # It was absent when the others pruned.
+            task.prune(pruning)
+        task.take_in(average)
+
+    def load_weights(self, weights: Weights) -> None:
+        """Leaves the run's own course. The weights need not hold a frozen backbone."""
+        self.mark_dirty()
+        start = self.starting_weights() if self.task.frozen_layers() else {}
+        self.task.load_weights({name: start[name] for name in filter(is_backbone, start)} | weights)
+
+    def mark_dirty(self) -> None:
+        """Says that the network is no longer as any checkpoint has it."""
+        self._local_round_in_memory = None
+
+    def save_checkpoint(self, local_round: int) -> None:
+        local = {_LOCAL + name: tensor for name, tensor in self.task.local_weights().items()}
+        self.checkpoints.save(local_round, self.trainer.optimizer_state() | local)
+        self._local_round_in_memory = local_round
+
+    def last_held(self, local_round: int) -> int:
+        return max((held for held in self.checkpoints.rounds() if held <= local_round), default=0)
+
+    def save_model(self, folder: Path, weights: Weights | None = None) -> None:
+        only_site = self.context.name if self.kind.serves_one_site(self.study) else None
+        card = self.task.card.model_copy(update={"synthetic": self.context.job.is_synthetic, "only_site": only_site})
+        save_model(folder, card, weights or self.task.weights())
+
+    def test(self, model: str, task: Task | None = None) -> Scores:
+        """Scores the network on the test cases, and remembers its answers under that name."""
+        return self.remember(model, loops.test(task or self.task, self.data)).estimates(self.min_cases)
+
+    def remember(self, model: str, predictions: CasePredictions) -> CasePredictions:
+        save_weights(self.stored("answers", model), predictions.values)
+        return predictions
+
+    def recall(self, model: str, dataset: CaseDataset | None = None) -> CasePredictions:
+        answers = load_weights(self.stored("answers", model))
+        return self.task.predictions(answers, self.data.test_set if dataset is None else dataset)
+
+    def stored(self, kind: str, model: str) -> Path:
+        return self.context.paths.state / kind / f"{model.replace(':', '.')}.safetensors"
+
+    @property
+    def _start_file(self) -> Path:
+        return self.context.app / start_file(self.context.stage)
+
+    def _nothing_to_train_on(self) -> Exception:
+        """Only a cause, which is a fixed phrase, may leave a deployed site."""
+        causes = self.index.left_out.most_common(1)
+        if causes and not self.context.is_simulated:
+            return RunError(f"it has no case to train on (mostly: {causes[0][0]}). Its findings.csv has the fix.")
+        first = "".join(f" {issue}" for issue in sorted(self.index.findings, key=lambda issue: not issue.left_out)[:1])
+        path = self.context.dataset(self.context.name).path
+        return DataError(f"{path}: has no case to train on. Run 'fedscan check' on it.{first}")

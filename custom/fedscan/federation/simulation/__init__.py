@@ -1,0 +1,1 @@
+"""Runs a job on one machine: `launch` starts and follows `process`, which holds NVFlare's simulator."""
