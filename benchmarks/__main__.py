@@ -6,7 +6,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from benchmarks import checking, commands, encryption, predicting, rounds, scaling, unet3plus
+from benchmarks import checking, commands, encryption, predicting, rounds, scaling, unet3plus, volumes
 from benchmarks.measure import COMPARISON, Places
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
@@ -18,6 +18,8 @@ PARTS = {  # Each is a table: its header, and what yields its rows.
     "commands": (commands.HEADER, [commands.small_and_large]),
     "scale": (scaling.HEADER, [scaling.sites_rounds_and_weights]),
     "datasets": (checking.HEADER, [checking.at_scale]),
+    "large-ct": (volumes.HEADER, [volumes.large_ct]),
+    "by-hand": (COMPARISON, [volumes.by_hand]),
 }
 
 parser = argparse.ArgumentParser(description=__doc__)
