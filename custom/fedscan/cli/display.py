@@ -91,8 +91,8 @@ def dataset(checked: Check) -> None:
     summary = checked.summary()
     patients = f"{summary['patients']} patients" if summary["patients"] else "no patient ids"
     console.print(f"Layout: {checked.layout}")
-    counts = {"images": summary["usable"] - summary["volumes"], "volumes": summary["volumes"]}
-    usable = " and ".join(f"{count} {kind}" for kind, count in counts.items() if count) or "0 images"
+    counts = {"image": summary["usable"] - summary["volumes"], "volume": summary["volumes"]}
+    usable = " and ".join(f"{n} {kind}{'s' * (n > 1)}" for kind, n in counts.items() if n) or "0 images"
     channels = f" of {checked.channels} channels" if checked.channels > 1 else ""
     console.print(f"Usable: {usable}{channels}, {summary['with_masks']} with masks. Left out: {summary['left_out']}.")
     if not checked.structures.keys() <= BINARY_VALUES:

@@ -1,6 +1,7 @@
 """Volumes: turned to one orientation, resampled, and normalised channel by channel."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -86,9 +87,8 @@ class Resampled(MapTransform, InvertibleTransform):
         if isinstance(size, Resize):
             return size.shape
         extent = np.multiply(image.shape[1:], np.asarray(image.pixdim))
-        return *(max(1, round(extent[axis] / step)) for axis, step in enumerate(spacing)), *image.shape[
-            1 + len(spacing) :
-        ]
+        resampled = [max(1, round(extent[axis] / step)) for axis, step in enumerate(spacing)]
+        return *resampled, *image.shape[1 + len(spacing) :]
 
     @staticmethod
     def _like(before: MetaTensor, values: Tensor) -> MetaTensor:
@@ -140,7 +140,7 @@ def _nearest(values: Tensor, shape: tuple[int, ...]) -> Tensor:
 def _smoothly(values: Tensor, shape: tuple[int, ...]) -> Tensor:
     """The last two axes a slab at a time, and then the first."""
     step = max(1, _SLAB_VALUES // values[:, 0].numel())
-    planes = torch.cat([_planes(slab.float().contiguous(), shape[1:]) for slab in values.split(step, dim=1)], dim=1)
+    planes = _joined((_planes(slab.float().contiguous(), shape[1:]) for slab in values.split(step, 1)), values.shape[1])
     return _planes(planes.flatten(2)[:, None], (shape[0], shape[1] * shape[2])).reshape(-1, *shape)
 
 
@@ -148,11 +148,21 @@ def _grown(logits: Tensor, shape: tuple[int, ...], discretise: Callable[[Tensor]
     if logits.shape[1:] == shape:
         return discretise(logits)
     places = ((torch.arange(shape[0]) + 0.5) * logits.shape[1] / shape[0] - 0.5).clamp(0, logits.shape[1] - 1)
-    slabs = []
-    for at in places.split(max(1, _SLAB_VALUES // (len(logits) * shape[1] * shape[2]))):
-        rows = torch.lerp(logits[:, at.floor().long()], logits[:, at.ceil().long()], at.frac()[:, None, None])
-        slabs.append(discretise(_planes(rows, shape[1:])))
-    return torch.cat(slabs, dim=1)
+    rows = (
+        torch.lerp(logits[:, at.floor().long()], logits[:, at.ceil().long()], at.frac()[:, None, None])
+        for at in places.split(max(1, _SLAB_VALUES // (len(logits) * shape[1] * shape[2])))
+    )
+    return _joined((discretise(_planes(each, shape[1:])) for each in rows), shape[0])
+
+
+def _joined(slabs: Iterator[Tensor], length: int) -> Tensor:
+    """Like `torch.cat` along axis 1. Slabs kept between large temporaries would fragment the heap by gigabytes."""
+    first, start = next(slabs), 0
+    whole = first.new_empty((len(first), length, *first.shape[2:]))
+    for slab in chain([first], slabs):
+        whole[:, start : start + slab.shape[1]] = slab
+        start += slab.shape[1]
+    return whole
 
 
 def _planes(values: Tensor, shape: tuple[int, ...]) -> Tensor:

@@ -64,7 +64,7 @@ def telling_cases(dataset: CaseDataset, values: Values) -> list[tuple[str, Entry
     dice = {index: np.nanmean(row) for index, row in enumerate(table) if np.isfinite(row).any()}
     chosen = []
     if ranked := sorted(dice, key=lambda index: -dice[index]):
-        places = {"Best": ranked[0], "Median": ranked[len(ranked) // 2], "Worst": ranked[-1]}
-        chosen += [(f"{place}: Dice {dice[index]:.2f}", dataset.entries[index]) for place, index in places.items()]
+        places = {ranked[0]: "Best", ranked[len(ranked) // 2]: "Median", ranked[-1]: "Worst"}  # No case twice.
+        chosen += [(f"{place}: Dice {dice[index]:.2f}", dataset.entries[index]) for index, place in places.items()]
     alarms = np.flatnonzero(values.get("false_alarms", np.empty(0)) == 1)
     return chosen + [("A false alarm on a normal case", dataset.entries[index]) for index in alarms[:1]]
