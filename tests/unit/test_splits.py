@@ -1,10 +1,12 @@
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fedscan.config.sections import SplitShares
+from fedscan.data.assign import summarise_group
 from fedscan.data.case import SPLITS
 from fedscan.data.split import Group, deal_groups, split_groups
 
@@ -47,3 +49,11 @@ def test_dealing_is_even_or_skewed_and_leaves_no_site_short(sites, seed):
 
     assert np.ptp(table(0)) <= 1
     assert np.ptp(table(0.9)) > 50 and table(0.9).sum(axis=0).min() >= 3
+
+
+def test_rare_combinations_of_labels_are_dealt_evenly():
+    flags = np.random.default_rng(0).random((400, 14)) < 0.2
+    kinds = ["|".join(map(str, np.flatnonzero(row))) for row in flags]
+    groups = [summarise_group([SimpleNamespace(kind=kind, fingerprint=f"{n:064x}")]) for n, kind in enumerate(kinds)]
+    sizes = np.bincount(deal_groups(groups, sites=2, skew=0, seed=0, at_least=3))
+    assert abs(sizes[0] - sizes[1]) < 20

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from fedscan.config.sections import SplitShares
-from fedscan.data.case import SPLITS, DataIssue, Split
+from fedscan.data.case import SEPARATOR, SPLITS, DataIssue, Split
 from fedscan.data.decoding import IndexedCase, about
 from fedscan.data.groups import Links
 from fedscan.data.split import Group, split_by_fold, split_groups
@@ -46,7 +46,8 @@ def assign_splits(
 
 
 def summarise_group(members: Sequence[IndexedCase]) -> Group:
-    labels = Counter(item.kind for item in members)
+    """Several labels count one by one, since most combinations are too rare to share out."""
+    labels = Counter(label for item in members for label in item.kind.split(SEPARATOR))
     return Group(fingerprint=min(item.fingerprint for item in members), labels=labels)
 
 

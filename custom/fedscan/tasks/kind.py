@@ -80,4 +80,5 @@ class TaskKind(ABC):
 
 def require_mask(case: Case) -> None:
     if not case.is_marked and case.label != NORMAL:
-        raise UnusableFile(case.image, "has no mask", "Add one, or label the image normal if it has no lesion.")
+        fix = "Add one, or label the image normal if it has no lesion. To learn labels, set 'task: classification'."
+        raise UnusableFile(case.image, "has no mask", fix)
