@@ -8,10 +8,11 @@ import nibabel
 import numpy as np
 import torch
 from monai import transforms
+from monai.networks.nets import DynUNet
 
 from benchmarks.measure import Places, Rows, fedscan, row, seconds, simulate
 from fedscan.config.preprocessing import Preprocessing, Resize
-from fedscan.models._instance_norm import ChannelsLastInstanceNorm3d
+from fedscan.models._instance_norm import keep_channels_last
 from fedscan.transforms.augmentation import AugmentBatch
 from fedscan.transforms.pictures import ResizePictured
 
@@ -47,17 +48,19 @@ def by_hand(_: Places) -> Rows:
 
     image = np.random.default_rng(0).random((600, 800), np.float32)
     ours = seconds(partial(ResizePictured("image", (128, 128)), {"image": image}), 10)
-    theirs = seconds(partial(transforms.Resized("image", (128, 128), "area"), {"image": image[None]}), 10)
+    theirs = seconds(partial(transforms.Resized("image", (128, 128), mode="area"), {"image": image[None]}), 10)
     yield row("Resizing an image of 800×600", ours, theirs, "`Resized`")
 
-    def step(norm: type[torch.nn.Module]) -> float:
-        layers = [layer for _ in range(2) for layer in (torch.nn.Conv3d(16, 16, 1), norm(16, affine=True))]
-        network = torch.nn.Sequential(*layers).to(memory_format=torch.channels_last_3d)
-        patches = torch.rand(2, 16, 48, 48, 48).contiguous(memory_format=torch.channels_last_3d)
-        return seconds(lambda: network(patches).square().sum().backward(), 5)
+    def step(*, is_ours: bool) -> float:
+        network = DynUNet(3, 1, 3, [3] * 4, [1, 2, 2, 2], [2] * 3, [16, 32, 64, 128])
+        network.to(memory_format=torch.channels_last_3d)
+        if is_ours:
+            keep_channels_last(network)
+        patches = torch.rand(2, 1, 48, 48, 48).contiguous(memory_format=torch.channels_last_3d)
+        forward = torch.autocast("cpu", torch.bfloat16)(network.forward)
+        return seconds(lambda: forward(patches).float().square().mean().backward(), 5)
 
-    both = step(ChannelsLastInstanceNorm3d), step(torch.nn.InstanceNorm3d)
-    yield row("A step of two instance norms between 1×1×1 convolutions", *both, "`InstanceNorm3d`")
+    yield row("A DynUNet step on two patches of 48³, bf16", step(is_ours=True), step(is_ours=False), "`InstanceNorm3d`")
 
 
 def _write_ct(folder: Path, seed: int) -> None:
