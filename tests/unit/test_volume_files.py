@@ -9,6 +9,7 @@ import pytest
 import SimpleITK
 from PIL import Image
 
+from fedscan import api
 from fedscan.data.case import ImageRef, UnusableFile
 from fedscan.data.volumes import Grid, is_volume_file, read_label_layers, read_volume, write_nifti
 from tests.made_up import write
@@ -154,6 +155,15 @@ def test_float_labels_come_out_unsigned_and_narrow(tmp_path, volume):
 def test_bad_masks_are_refused(tmp_path, volume, values, affine, cause):
     with pytest.raises(UnusableFile, match=rf"m\.nii: .*{cause}"):
         labels_in(save_nifti(tmp_path / "m.nii", values, affine), volume)
+
+
+@pytest.mark.parametrize(("shift", "is_named"), [(2, False), (3, True)])
+def test_a_mask_that_reaches_outside_its_image_is_named(tmp_path, shift, is_named):
+    save_nifti(tmp_path / "a.nii", voxels())
+    save_nifti(tmp_path / "a_mask.nii", block(), moved(OBLIQUE, (0, 0, shift)))
+    result = api.check(tmp_path)
+    assert len(result.cases) == 1
+    assert any("reaches outside" in issue.cause for issue in result.findings) == is_named
 
 
 def test_bad_images_are_refused(tmp_path):

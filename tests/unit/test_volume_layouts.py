@@ -93,6 +93,14 @@ def test_a_seg_marks_the_whole_series(data):
     assert (case.is_volume, case.label, names(case.masks)) == (True, "malignant", ["seg.dcm"])
 
 
+def test_series_with_masks_keep_their_class_folders(data):
+    for patient, label in enumerate(["stable", "stable", "growing"]):
+        scan = write_scan(data / label / f"p{patient}", PatientID=f"P{patient}", FrameOfReferenceUID=f"1.{patient}")
+        segmentation_of(scan, np.stack([lesion()] * 4)).save_as(data / label / f"p{patient}/seg.dcm")
+    cases, _ = listed(data, "dicom-seg")
+    assert [(case.label, len(case.masks)) for case in cases] == [("growing", 1), ("stable", 1), ("stable", 1)]
+
+
 def test_an_rtstruct_goes_by_series_then_space_then_folder(data):
     ct = write_scan(data / "ct/image")[0].SeriesInstanceUID
     write_scan(data / "pet/image"), write_scan(data / "mr/image", FrameOfReferenceUID="1.7")

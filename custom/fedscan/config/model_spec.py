@@ -38,5 +38,10 @@ class ModelSpec(BaseModel):
         return 3 if len(self.size) == 3 else 2
 
     @property
+    def attends_to_masks(self) -> bool:
+        """Whether a classifier's head is taught where to look."""
+        return self.head == "attention"
+
+    @property
     def image_size(self) -> int:
         return self.size[0]

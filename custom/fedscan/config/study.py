@@ -153,6 +153,10 @@ class Study(Section, StudyTraits):
         return bool(registry.load("fedscan.strategies", self.strategy).STRATEGY.keeps_batch_norm_local)
 
     @property
+    def may_mirror(self) -> bool:
+        return self.mirror is not False
+
+    @property
     def leaves_the_network_open(self) -> bool:
         return "name" not in self.model.model_fields_set
 

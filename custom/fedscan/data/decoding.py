@@ -25,6 +25,7 @@ HISTOGRAM_BINS = 16
 CT = "ct"
 _AIR_HU = -900
 _SAMPLED_VOXELS = 200_000
+_CUT_OFF = "its mask reaches outside the image, and that part is not used"
 
 
 class Channel(NamedTuple):
@@ -170,7 +171,7 @@ def _decode_volume(case: Case) -> IndexedCase:
             for index, (name, channel) in enumerate(zip(names, channels, strict=True))
         ),
         histogram=_histogram(channels[0][sampled].reshape(1, -1), None),
-        caveats=volume.caveats,
+        caveats=volume.caveats + (_CUT_OFF,) * labels.is_cut_off,
         **_structures(case, labels),
     )
 

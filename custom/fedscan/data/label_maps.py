@@ -36,6 +36,7 @@ class LabelMap:
     members: Members
     counts: dict[int, int]  # Each code's pixels or voxels.
     numbers: dict[str, int]  # Each structure's value in its file, or 0 if it has none.
+    is_cut_off: bool = False
 
     @property
     def marked(self) -> Mask:
@@ -127,9 +128,11 @@ class _Builder:
         self._members: Members = {0: frozenset()}
         self._counts: dict[int, int] | None = {}
         self._numbers: dict[str, int] = {}
+        self._is_cut_off = False
 
     def add(self, layer: LabelLayer, path: Path, meaning: LabelMapRef) -> None:
         counts = count_values(layer.values)
+        self._is_cut_off |= layer.is_cut_off
         if len(counts) > MAX_CLASSES:
             fix = "Check that it is a label map, and not an image."
             raise UnusableFile(path, f"mask has over {MAX_CLASSES} values", fix)
@@ -143,7 +146,7 @@ class _Builder:
     def built(self) -> LabelMap:
         codes = np.zeros(self._shape, np.uint8) if self._codes is None else self._codes
         counts = count_values(codes) if self._counts is None else self._counts
-        return LabelMap(codes, {code: self._members[code] for code in counts}, counts, self._numbers)
+        return LabelMap(codes, {code: self._members[code] for code in counts}, counts, self._numbers, self._is_cut_off)
 
     def _names_of(self, value: int, layer: LabelLayer, path: Path, meaning: LabelMapRef) -> frozenset[str]:
         if value == meaning.ignore:
@@ -162,12 +165,15 @@ class _Builder:
     def _lay_over(self, values: NDArray[Any], names: Members) -> None:
         self._codes = np.zeros_like(values, np.uint16) if self._codes is None else self._codes.astype(np.uint16)
         self._counts, code_of = None, {held: code for code, held in self._members.items()}
+        unused = itertools.count(max(self._members) + 1)
         for codes, new in slabs(self._codes, values):
             is_marked = new > 0
             pairs, inverse = np.unique(codes[is_marked].astype(np.int64) << 32 | new[is_marked], return_inverse=True)
             unions = [self._members[pair >> 32] | names[pair & 0xFFFFFFFF] for pair in pairs.tolist()]
             for union in unions:
-                self._members[code_of.setdefault(union, max(self._members) + 1)] = union
+                if union not in code_of:
+                    code_of[union] = next(unused)
+                    self._members[code_of[union]] = union
             codes[is_marked] = np.array([code_of[union] for union in unions], np.uint16)[inverse]
 
 

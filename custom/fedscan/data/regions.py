@@ -69,3 +69,7 @@ def resized(pixels: NDArray[Any], shape: tuple[int, ...]) -> Pixels:
     return np.asarray(
         cv2.resize(np.asarray(pixels, np.float32), (shape[1], shape[0]), interpolation=method), np.float32
     )
+
+
+def resized_labels(labels: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    return cv2.resize(labels.astype(np.int32), (shape[1], shape[0]), interpolation=cv2.INTER_NEAREST_EXACT)

@@ -1,7 +1,7 @@
 """A folder for each class, with or without train, val and test. A folder inside a class is one patient's."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fedscan.data.case import LESION_LABELS, NORMAL, Case, DataIssue
@@ -25,8 +25,13 @@ def recognises(folder: Folder) -> bool:
 
 
 def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
-    paths, (cases, findings) = _class_paths(folder), plain_cases(folder)
-    inner = defaultdict(set)
+    cases, findings = plain_cases(folder)
+    yield from labelled_by_folder(cases, folder)
+    yield from findings
+
+
+def labelled_by_folder(cases: Iterable[Case], folder: Folder) -> Iterator[Case | DataIssue]:
+    paths, inner = _class_paths(folder), defaultdict(set)
     for label, *rest in filter(None, paths.values()):
         inner[label].update(rest[:1])
     for case in cases:
@@ -37,7 +42,6 @@ def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
                 yield case.with_label(label, group=patient)
             case [label, *_]:
                 yield case.with_label(label)
-    yield from findings
 
 
 def _whose(image: Path, folders: list[str], folder: Folder) -> str | Path:

@@ -1,9 +1,10 @@
-"""DICOM images with SEG or RTSTRUCT files anywhere beside them, and optionally a table of labels."""
+"""DICOM images with SEG or RTSTRUCT files anywhere beside them, and optionally class folders or a table of labels."""
 
 from collections.abc import Iterator
 
 from fedscan.data.case import Case, DataIssue
 from fedscan.data.folder import Folder
+from fedscan.layouts import class_folders
 from fedscan.layouts._dicom_series import has_series_masks, segmented_cases
 from fedscan.layouts._label_table import find_label_table, labelled
 
@@ -16,5 +17,8 @@ def recognises(folder: Folder) -> bool:
 
 def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
     cases, findings = segmented_cases(folder)
-    yield from labelled(cases, folder, *table) if (table := find_label_table(folder)) else cases
+    if table := find_label_table(folder):
+        yield from labelled(cases, folder, *table)
+    else:
+        yield from class_folders.labelled_by_folder(cases, folder) if class_folders.recognises(folder) else cases
     yield from findings

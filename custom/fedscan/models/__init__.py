@@ -54,6 +54,12 @@ def spatial_dims_of(task: str, name: str) -> list[int]:
     return list(getattr(model_file(task, name), "SPATIAL_DIMS", [2]))
 
 
+def takes_any_shape(spec: ModelSpec) -> bool:
+    """Whether it is sure to take any multiple of its patch's coarsest cell. Its file says which argument ends that."""
+    argument = getattr(model_file(spec.task, spec.name), "DEPTH_ARGUMENT", None)
+    return argument is not None and argument not in spec.args
+
+
 def model_file(task: str, name: str) -> ModuleType:
     module = importlib.import_module(registry.model_module(task, name))
     if (own_task := getattr(module, "TASK", "segmentation")) != task:

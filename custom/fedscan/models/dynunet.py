@@ -9,6 +9,7 @@ from fedscan.models._monai import DEFAULT_WIDTH, monai_network, norm_of
 
 SPATIAL_DIMS = (2, 3)
 MONAI_NETWORK = DynUNet
+DEPTH_ARGUMENT = "strides"
 _SHORTEST_HALVED, _MOST_LEVELS, _MOST_FILTERS = 8, 6, 256
 
 

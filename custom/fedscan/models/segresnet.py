@@ -8,6 +8,7 @@ from fedscan.models._monai import DEFAULT_WIDTH, monai_network, norm_of
 
 SPATIAL_DIMS = (2, 3)
 MONAI_NETWORK = SegResNet
+DEPTH_ARGUMENT = "blocks_down"
 
 
 def build(spec: ModelSpec, start: bool) -> nn.Module:

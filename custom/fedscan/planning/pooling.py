@@ -1,7 +1,7 @@
 """Joins the sites' summaries into one description, or refuses sites whose data cannot train one model."""
 
 import statistics
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -25,12 +25,17 @@ class PooledSummary:
     channels: list[ChannelSummary] = field(default_factory=lambda: [ChannelSummary()])
     extent: tuple[float, ...] | None = None
     spacing_mm: tuple[float, ...] | None = None
-    smallest_structure: float | None = None
+    structure_sizes: list[tuple[str, float]] = field(default_factory=list)  # In mm, as each site has them.
     has_gpus: bool = False
     network_dims: frozenset[int] = frozenset([2])
 
+    def smallest_of(self, classes: Collection[str]) -> float | None:
+        """Or of all structures, where the study has renamed them."""
+        chosen = [size for name, size in self.structure_sizes if name in classes]
+        return min(chosen or [size for _, size in self.structure_sizes], default=None)
 
-def pool(study: Study, summaries: Summaries, classes: Iterable[str] = ()) -> PooledSummary:
+
+def pool(study: Study, summaries: Summaries) -> PooledSummary:
     if not summaries:
         return PooledSummary(is_colour=study.colour)
     prints = {site: summary.fingerprint for site, summary in summaries.items()}
@@ -42,10 +47,6 @@ def pool(study: Study, summaries: Summaries, classes: Iterable[str] = ()) -> Poo
         return tuple(np.average(list(known.values()), 0, [cases[site] for site in known]).tolist()) if known else None
 
     first, everyone = next(iter(prints.values())), prints.values()
-    sizes = [size for each in everyone for name, item in each.structures.items() if (size := item.size)]
-    chosen = [
-        size for each in everyone for name in classes if name in each.structures if (size := each.structures[name].size)
-    ]
     return PooledSummary(
         sites=len(prints),
         cases=sum(cases.values()),
@@ -62,7 +63,7 @@ def pool(study: Study, summaries: Summaries, classes: Iterable[str] = ()) -> Poo
         ],
         extent=mean(lambda each: each.extent),
         spacing_mm=mean(lambda each: each.spacing_mm),
-        smallest_structure=min(chosen or sizes, default=None),
+        structure_sizes=[(name, item.size) for each in everyone for name, item in each.structures.items() if item.size],
         has_gpus=all(each.has_gpu for each in everyone),
         network_dims=frozenset.intersection(*(frozenset(each.network_dims) for each in everyone)),
     )

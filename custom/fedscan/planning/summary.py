@@ -77,7 +77,7 @@ def _channel(items: Sequence[IndexedCase], number: int, min_cases: int) -> Chann
     return ChannelSummary(
         name=images[number].name if len(images) == len(items[0].channels) else "",
         is_ct=set(modalities) <= {CT, ""} and modalities[CT] >= _NEARLY_ALL * len(items),
-        usual_range=(_rounded(low), _rounded(high)) if len(ranges) >= min_cases else None,
+        usual_range=(rounded(low), rounded(high)) if len(ranges) >= min_cases else None,
     )
 
 
@@ -120,8 +120,8 @@ def _typical(rows: Sequence[Sequence[float] | np.ndarray]) -> tuple[float, ...]:
     """Each column's geometric mean, less its extremes. A median would be one case's own figure."""
     cut = len(rows) // 10
     logs = np.sort(np.log(np.array(rows, float)), axis=0)[cut : len(rows) - cut]
-    return tuple(map(_rounded, np.exp(logs.mean(axis=0))))
+    return tuple(map(rounded, np.exp(logs.mean(axis=0))))
 
 
-def _rounded(value: float) -> float:
+def rounded(value: float) -> float:
     return float(f"{value:.{_DIGITS}g}")

@@ -16,6 +16,7 @@ from fedscan.planning.intensity import intensity_of
 from fedscan.planning.length import PIXEL_COST, VOXEL_COST, budget, length
 from fedscan.planning.pictures import channel_names, make_plan
 from fedscan.planning.pooling import PooledSummary
+from fedscan.planning.summary import rounded
 from fedscan.planning.targets import has_no_sides
 
 Sides = NDArray[np.float64]
@@ -44,7 +45,8 @@ def plan_patches(study: Study, data: PooledSummary, target: Target, notes: Seque
         if study.patch_size or study.sets("image_size")
         else most
     )
-    spacing = np.array(study.spacing_mm or _spacing(extent[:dims], native[:dims], most, data.smallest_structure))
+    smallest = data.smallest_of(target.classes)
+    spacing = np.array(study.spacing_mm or _spacing(extent[:dims], native[:dims], most, smallest))
     shape = extent / [*spacing, *native[dims:]]
     patch = study.patch_size or _patch(study, shape[:dims], spacing, most)
     voxels, cost = math.prod(patch), math.prod(patch) * (PIXEL_COST if dims == 2 else VOXEL_COST)
@@ -141,7 +143,7 @@ def _spacing(extent: Sides, native: Sides, patch_voxels: int, smallest_mm: float
 
     while is_too_fine():
         spacing = np.maximum(spacing, spacing.min() * 1.05)
-    return [float(f"{step:.3g}") for step in spacing]
+    return list(map(rounded, spacing))
 
 
 def _patch(study: Study, shape: Sides, spacing: Sides, most_voxels: int) -> tuple[int, ...]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from monai.transforms import Compose
 from torch import Tensor
 from torch.optim.lr_scheduler import LambdaLR
 
@@ -28,7 +29,8 @@ from fedscan.tasks.dataset import Batch, CaseDataset, prepared
 from fedscan.tasks.network_module import NetworkModule, is_backbone, to_array
 from fedscan.transforms import preprocessing_transforms
 from fedscan.transforms.augmentation import AugmentBatch
-from fedscan.transforms.pictures import packed, standardise
+from fedscan.transforms.pictures import packed, packed_batch, standardise
+from fedscan.transforms.volume_augmentation import volume_augmentation
 
 Rows = list[dict[str, Any]]  # One for each case.
 CasePredictions = CaseScores | CaseCounts
@@ -106,7 +108,7 @@ class Task(NetworkModule, ABC):
 
     def dataset(self, indexes: Sequence[DatasetIndex], split: str | None, secret: bytes = b"") -> CaseDataset:
         """One split's cases, prepared for this module."""
-        card, keeps_masks = self.card, self.card.network.head == "attention"
+        card, keeps_masks = self.card, self.card.network.attends_to_masks
         recipe = f"{type(self).__name__} {card.preprocessing!r} {card.target!r} {card.inference!r} {keeps_masks}"
         entries = [entry for index in indexes for entry in prepared(index, split, recipe, self.prepare)]
         return CaseDataset(entries, self.training_view, secret=secret)
@@ -167,7 +169,11 @@ class Task(NetworkModule, ABC):
 
     @cached_property
     def augment(self) -> AugmentBatch:
-        return AugmentBatch(self.preprocessing, self.study.augmentation, mirror=self.study.mirror is not False)
+        return AugmentBatch(self.preprocessing, self.study.augmentation, mirror=self.study.may_mirror)
+
+    @cached_property
+    def augment_volume(self) -> Compose:
+        return volume_augmentation(self.preprocessing, self.study.augmentation, mirror=self.study.may_mirror)
 
     def standardise(self, images: Tensor) -> Tensor:
         return standardise(images, self.preprocessing)
@@ -177,7 +183,7 @@ class Task(NetworkModule, ABC):
         return packed(self.transforms({"image": image})["image"])
 
     def packed_pictures(self, images: Sequence[Pixels]) -> Tensor:
-        return torch.from_numpy(np.stack(list(map(self.packed_picture, images))))
+        return packed_batch([self.transforms({"image": image}) for image in images])
 
 
 def learning_rate_factor(progress: float) -> float:

@@ -40,7 +40,7 @@ class TaskKind(ABC):
         return len(target.classes)
 
     def inference(self, study: Study) -> Inference:
-        has_seen_flips = study.augmentation != "none" and study.mirror is not False
+        has_seen_flips = study.augmentation != "none" and study.may_mirror
         return Inference(precision=study.precision, average_flips=has_seen_flips)
 
     def serves_one_site(self, study: Study) -> bool:

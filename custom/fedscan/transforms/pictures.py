@@ -1,5 +1,6 @@
 """2D images: resized whole, and scaled from 0 to 1. The network's first step then standardises them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -71,6 +72,10 @@ def channels_first(values: Pixels) -> Pixels:
 def packed(values: NDArray[Any]) -> NDArray[np.uint16]:
     """Values from 0 to 1, as the cache keeps them."""
     return np.rint(values * _LEVELS).astype(np.uint16, order="C")
+
+
+def packed_batch(inputs: Sequence[Data]) -> Tensor:
+    return torch.from_numpy(np.stack([packed(data["image"]) for data in inputs]))
 
 
 def packed_mask(mask: NDArray[np.bool_], shape: tuple[int, ...]) -> NDArray[np.uint16]:

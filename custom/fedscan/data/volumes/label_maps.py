@@ -29,14 +29,13 @@ def read_label_map(file: VolumeFile, grid: Grid) -> Iterator[LabelLayer]:
         raise ValueError("it names a segment in a layer that it lacks")
     own = _grid_of(file, grid)
     for layer in range(file.frames):
-        labels = placed_mask(file.path, stack_labels(file.path, own.shape, file.slices(layer)), own, grid)
-        yield LabelLayer(labels, names[layer], numbers[layer])
+        placed = placed_mask(file.path, stack_labels(file.path, own.shape, file.slices(layer)), own, grid)
+        yield placed._replace(names=names[layer], numbers=numbers[layer])
 
 
-def placed_mask(path: Path, labels: NDArray[Any], own: Grid, grid: Grid) -> NDArray[Any]:
-    if not grid.holds(own.places(own.corners)).all():
-        check_inside(path, marked_places(labels, own), grid)
-    return place_labels(labels, own, grid)
+def placed_mask(path: Path, labels: NDArray[Any], own: Grid, grid: Grid) -> LabelLayer:
+    is_inside = grid.holds(own.places(own.corners)).all() or check_inside(path, marked_places(labels, own), grid)
+    return LabelLayer(place_labels(labels, own, grid), {}, {}, not is_inside)
 
 
 def _grid_of(file: VolumeFile, grid: Grid) -> Grid:

@@ -48,13 +48,15 @@ def marked_places(labels: NDArray[Any], own: Grid) -> Iterable[Points]:
         yield own.places(np.column_stack([x, y, np.full(len(x), z)]))
 
 
-def check_inside(path: Path, marked: Iterable[Points], grid: Grid) -> None:
+def check_inside(path: Path, marked: Iterable[Points], grid: Grid) -> bool:
+    """Whether all of it is. A mask that is mostly outside is refused."""
     inside = total = 0
     for places in marked:
         inside, total = inside + int(grid.holds(places).sum()), total + len(places)
     if inside < total / 2:
         fix = "Check that it belongs to this image, and export it again with the image's origin and orientation."
         raise UnusableFile(path, "mask lies outside its image", fix, f"{1 - inside / total:.0%} of what it marks")
+    return inside == total
 
 
 def _placed(values: NDArray[Any], own: Grid, grid: Grid, *, is_linear: bool, outside: float) -> NDArray[Any]:

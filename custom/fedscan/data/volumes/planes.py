@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fedscan.data.case import Window
 from fedscan.data.images import to_8_bits
-from fedscan.data.regions import Pixels
+from fedscan.data.regions import Pixels, resized_labels
 from fedscan.data.volumes.volume import Grid
 
 Picture = NDArray[np.uint8]
@@ -56,7 +56,7 @@ def three_planes(
         cut: list[Any] = [None if item is None else np.moveaxis(item, axis, 0)[cuts[axis]].T for item in arrays]
         method = cv2.INTER_AREA if size[0] < cut[0].shape[1] and size[1] < cut[0].shape[0] else cv2.INTER_LINEAR
         grey = cv2.resize(to_8_bits(np.clip(cut[0].astype(np.float32), *window), window), size, interpolation=method)
-        maps = [None if item is None else _resized(item, size) for item in cut[1:]]
+        maps = [None if item is None else resized_labels(item, size[::-1]) for item in cut[1:]]
         panels.append(_framed(_painted(cv2.cvtColor(grey, cv2.COLOR_GRAY2BGR), *maps), letters))
     return np.ascontiguousarray(np.hstack(panels)[:, :-_GAP])
 
@@ -93,10 +93,6 @@ def _robust_window(image: NDArray[Any]) -> Window:
         return lowest, lowest + 1
     low, high = np.percentile(above, (0.5, 99.5)).tolist()
     return low if low < high else lowest, high
-
-
-def _resized(labels: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
-    return cv2.resize(labels.astype(np.int32), size, interpolation=cv2.INTER_NEAREST_EXACT)
 
 
 def _painted(

@@ -101,4 +101,4 @@ def _dicom_layers(path: Path, volume: Volume) -> Iterator[LabelLayer]:
     else:
         own = series.read_series([path])
         labels = stack_labels(path, own.grid.shape, np.moveaxis(own.channels[0], 2, 0))
-        yield LabelLayer(placed_mask(path, labels, own.grid, volume.grid), {}, {})
+        yield placed_mask(path, labels, own.grid, volume.grid)

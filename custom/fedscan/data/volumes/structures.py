@@ -58,8 +58,8 @@ def layers_of(
 ) -> Iterator[LabelLayer]:
     """`plane` and `spacing_mm` are the structures' own. They are painted there if that is not along the slices."""
     grid, sections = volume.grid, [section for structure in structures for section in structure.sections]
-    if not all(grid.holds(section.outline).all() for section in sections):
-        check_inside(path, (section.marked() for section in sections), grid)
+    is_inside = all(grid.holds(section.outline).all() for section in sections)
+    is_inside = is_inside or check_inside(path, (section.marked() for section in sections), grid)
     is_along_slices = is_flat(sections, grid.plane(0), grid)
     if not (is_along_slices or is_flat(sections, plane, grid)):
         raise UnusableFile(path, "mask's planes are not parallel", "Export it again on the image's slices.")
@@ -85,7 +85,7 @@ def layers_of(
         return slices
 
     for layer in _packed(structures, map(painted, structures, levels, thicknesses), canvas):
-        yield layer._replace(values=place_labels(layer.values, canvas, grid))
+        yield layer._replace(values=place_labels(layer.values, canvas, grid), is_cut_off=not is_inside)
 
 
 def _height(section: Section, normal: NDArray[np.float64]) -> float:

@@ -82,6 +82,7 @@ class LabelLayer(NamedTuple):
     values: NDArray[Any]  # Unsigned. Zero is background.
     names: dict[int, str]  # In lower case, for each value that the file names, even if it marks nothing.
     numbers: dict[int, int]  # The file's own number for each value's structure. Empty if those are the values.
+    is_cut_off: bool = False  # The file marks places outside the image.
 
 
 def normal_of(plane: Plane) -> NDArray[np.float64]:

@@ -192,10 +192,6 @@ class Classifier(Task):
         return self.network.get_submodule("head")
 
     @property
-    def _learns_masks(self) -> bool:
-        return self.card.network.head == "attention"
-
-    @property
     def _view_count(self) -> int:
         return 1 + self.inference.average_flips
 
@@ -223,14 +219,14 @@ class Classifier(Task):
 
     def _sample_of(self, image: Pixels, mask: Mask | None, labels: Collection[str], *, has_mask: bool) -> Sample:
         sample = {"image": self.packed_picture(image), "label": self.truth_of(labels)}
-        if self._learns_masks and mask is not None:
+        if self.card.network.attends_to_masks and mask is not None:
             sample |= {"mask": packed_mask(mask, self.preprocessing.size.shape), "has_mask": np.array(has_mask)}
         return sample
 
     def _read(self, case: Case) -> tuple[Pixels, Mask | None]:
         """The part that is classified, and its mask if that is needed."""
         image, size = read_picture_for(case, self.preprocessing), self.inference.patch_size
-        mask = read_mask(case, image.shape[:2]) if size or self._learns_masks else None
+        mask = read_mask(case, image.shape[:2]) if size or self.card.network.attends_to_masks else None
         if not size or mask is None or not (mask.any() or case.label == NORMAL):
             return image, mask
         if mask.any():

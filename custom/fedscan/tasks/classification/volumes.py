@@ -1,12 +1,10 @@
 """The LightningModule that classifies whole volumes."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from monai.transforms import Compose
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
@@ -19,7 +17,7 @@ from fedscan.data.volumes import Volume
 from fedscan.data.volumes.planes import three_planes
 from fedscan.tasks.classification.module import Classifier
 from fedscan.tasks.dataset import Batch
-from fedscan.transforms.volume_augmentation import augmented, volume_augmentation
+from fedscan.transforms.volume_augmentation import augmented
 from fedscan.transforms.volumes import as_input, inverted
 
 
@@ -33,7 +31,7 @@ class VolumeClassifier(Classifier):
         return {"image": image.as_tensor().half().numpy(), "label": self.truth_of(case.labels)}
 
     def training_view(self, sample: Sample, seed: int) -> Sample:
-        return sample | augmented(self._augmentation, seed, image=sample["image"]) if "image" in sample else sample
+        return sample | augmented(self.augment_volume, seed, image=sample["image"]) if "image" in sample else sample
 
     def augmented_batch(self, batch: Batch) -> tuple[Tensor, Tensor]:
         return batch["image"], batch["image"][:, :0]
@@ -62,7 +60,3 @@ class VolumeClassifier(Classifier):
         image = volume.channels[0]
         ((probabilities, hot),) = self.predict_step([volume])
         return probabilities, three_planes(image, volume.grid, hot)
-
-    @cached_property
-    def _augmentation(self) -> Compose:
-        return volume_augmentation(self.preprocessing, self.study.augmentation, mirror=self.study.mirror is not False)

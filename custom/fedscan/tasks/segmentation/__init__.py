@@ -34,9 +34,7 @@ class SegmentationKind(TaskKind):
             raise StudyError(
                 f"'segmentation.{idle[0]}' is for 2D images with one class, and the sites have {found}. Remove it."
             )
-        if data.is_volumes:
-            return plan_patches(study, pool(study, summaries, target.classes), target, notes)
-        return plan_pictures(study, data, target, notes)
+        return (plan_patches if data.is_volumes else plan_pictures)(study, data, target, notes)
 
     def require(self, item: IndexedCase, cohort: Cohort, inference: Inference) -> None:
         require_mask(item.case)
@@ -58,7 +56,7 @@ class SegmentationKind(TaskKind):
         options = study.segmentation
         return Inference(
             precision=study.precision,
-            average_flips=options.average_flips and study.mirror is not False,
+            average_flips=options.average_flips and study.may_mirror,
             lesion_threshold=options.lesion_threshold,
             roi_margin=options.roi_margin,
             gmm=options.gmm,

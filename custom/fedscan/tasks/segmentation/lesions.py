@@ -10,7 +10,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedscan.artifacts.gallery import Picture
-from fedscan.artifacts.weights import Weights
 from fedscan.data.cache import Sample
 from fedscan.data.case import Case
 from fedscan.data.drawing import overlay, png
@@ -21,13 +20,12 @@ from fedscan.data.reading import in_batches, read_picture_for
 from fedscan.data.regions import Mask, Pixels, lesion_boxes
 from fedscan.metrics.estimates import Values
 from fedscan.metrics.segmentation import pixel_auc, score_outline
-from fedscan.models._backbone import fold_norms
-from fedscan.tasks.base import Rows, Task
+from fedscan.tasks.base import Rows
 from fedscan.tasks.dataset import Batch, CaseDataset
 from fedscan.tasks.segmentation.gmm import gmm_threshold
 from fedscan.tasks.segmentation.losses import LOSSES, without_unscored
-from fedscan.tasks.segmentation.structures import telling_cases
-from fedscan.transforms.pictures import packed, packed_mask, unpacked
+from fedscan.tasks.segmentation.structures import Segmenter, telling_cases
+from fedscan.transforms.pictures import packed_batch, packed_mask, unpacked
 
 _PRESENCE_WEIGHT = 0.5
 
@@ -51,7 +49,7 @@ class _Marked(NamedTuple):
     masks: list[Mask]  # The lesion, and then what is not scored, if the dataset has such a value.
 
 
-class LesionSegmenter(Task):
+class LesionSegmenter(Segmenter):
     """Segmentation of 2D images with one class."""
 
     @property
@@ -115,7 +113,7 @@ class LesionSegmenter(Task):
     def predict_step(self, batch: Sequence[Pixels], batch_idx: int = 0) -> list[SegmentationOutput]:
         """A model of regions takes images already cut."""
         inputs = [self.transforms({"image": image}) for image in batch]
-        images = unpacked(torch.from_numpy(np.stack([packed(data["image"]) for data in inputs])))
+        images = unpacked(packed_batch(inputs))
         return [
             SegmentationOutput(
                 self.transforms.inverse(data | {"image": small.probability[None]})["image"][0],
@@ -132,10 +130,6 @@ class LesionSegmenter(Task):
             drawn = overlay(image, self.predict_step([image])[0].mask(), masks[0])
             pictures.append(Picture(caption=caption, file=item.case.image.name, png=png(drawn, 400)))
         return pictures
-
-    def deploy(self, weights: Weights) -> None:
-        super().deploy(weights)
-        fold_norms(self.network)
 
     @torch.no_grad()
     def _outputs(self, images: Tensor, *, flips: bool) -> list[SegmentationOutput]:

@@ -16,7 +16,7 @@ from fedscan.data.label_maps import class_table
 from fedscan.data.labels import LabelNames
 from fedscan.data.masks import read_labels
 from fedscan.data.reading import read_picture_for
-from fedscan.data.regions import Mask, Pixels
+from fedscan.data.regions import Mask, Pixels, resized_labels
 from fedscan.data.volumes.planes import label_overlay
 from fedscan.metrics.estimates import Values
 from fedscan.tasks.base import Rows
@@ -24,7 +24,7 @@ from fedscan.tasks.dataset import Batch, CaseDataset, Entry
 from fedscan.tasks.segmentation.losses import structure_loss
 from fedscan.tasks.segmentation.segmentation import Segmentation
 from fedscan.tasks.segmentation.structures import StructureSegmenter, telling_cases
-from fedscan.transforms.pictures import packed, packed_mask, unpacked
+from fedscan.transforms.pictures import packed_batch, packed_mask, unpacked
 
 
 class PictureSegmenter(StructureSegmenter):
@@ -37,13 +37,10 @@ class PictureSegmenter(StructureSegmenter):
     def prepare(self, case: Case, names: LabelNames) -> Sample:
         image, codes, table = self._read(case, names)
         shape = self.preprocessing.size.shape
-        nearest = np.ix_(
-            *(((np.arange(new) + 0.5) * old / new).astype(int) for new, old in zip(shape, codes.shape, strict=True))
-        )
         return {
             "image": self.packed_picture(image),
             "mask": np.concatenate([packed_mask(column[codes], shape) for column in table.T]),
-            "codes": codes[nearest].astype(np.int32),
+            "codes": resized_labels(codes, shape),
             "table": table,
             "annotated": self.annotated(names),
         }
@@ -67,7 +64,7 @@ class PictureSegmenter(StructureSegmenter):
     @torch.no_grad()
     def predict_step(self, batch: Sequence[Pixels], batch_idx: int = 0) -> list[Segmentation]:
         inputs = [self.transforms({"image": image}) for image in batch]
-        logits = self.eval()(unpacked(torch.from_numpy(np.stack([packed(data["image"]) for data in inputs])))).cpu()
+        logits = self.eval()(unpacked(packed_batch(inputs))).cpu()
         answers = (
             data | {"image": own.numpy(), "discretise": self.discretise}
             for data, own in zip(inputs, logits, strict=True)

@@ -1,4 +1,4 @@
-"""What segmenting several classes in images and any classes in volumes have in common."""
+"""What the segmentation modules have in common."""
 
 from abc import ABC
 from collections.abc import Iterable
@@ -20,7 +20,15 @@ from fedscan.tasks.segmentation.segmentation import Segmentation, discretise
 from fedscan.transforms.volume_augmentation import mirror_axis
 
 
-class StructureSegmenter(Task, ABC):
+class Segmenter(Task, ABC):
+    """Any task that outlines."""
+
+    def deploy(self, weights: Weights) -> None:
+        super().deploy(weights)
+        fold_norms(self.network)
+
+
+class StructureSegmenter(Segmenter, ABC):
     """Segmentation in which each class is scored by itself, and a site need not have annotated them all."""
 
     def mean_logits(self, images: Tensor, *, flips: bool) -> Tensor:
@@ -50,10 +58,6 @@ class StructureSegmenter(Task, ABC):
     def test_batches(self, dataset: CaseDataset) -> Iterable[Entry]:
         """Final scores are on each case's own grid, so it is read again."""
         return iter(dataset.entries)
-
-    def deploy(self, weights: Weights) -> None:
-        super().deploy(weights)
-        fold_norms(self.network)
 
 
 def telling_cases(dataset: CaseDataset, values: Values) -> list[tuple[str, Entry]]:

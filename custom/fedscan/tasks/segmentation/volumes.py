@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from monai.inferers import sliding_window_inference
-from monai.transforms import Compose
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -24,12 +23,13 @@ from fedscan.data.regions import Mask
 from fedscan.data.volumes import Volume
 from fedscan.data.volumes.planes import three_planes
 from fedscan.metrics.estimates import Values
+from fedscan.models import takes_any_shape
 from fedscan.tasks.base import Rows
 from fedscan.tasks.dataset import Batch, CaseDataset, Entry
 from fedscan.tasks.segmentation.losses import structure_loss
 from fedscan.tasks.segmentation.segmentation import Segmentation
 from fedscan.tasks.segmentation.structures import StructureSegmenter, telling_cases
-from fedscan.transforms.volume_augmentation import augmented, draw_patch, foreground_places, volume_augmentation
+from fedscan.transforms.volume_augmentation import augmented, draw_patch, foreground_places
 from fedscan.transforms.volumes import as_input, inverted
 
 OVERLAP, _VALIDATION_OVERLAP = 0.5, 0.1
@@ -65,7 +65,7 @@ class VolumeSegmenter(StructureSegmenter):
     def training_view(self, sample: Sample, seed: int) -> Sample:
         arrays, shape = [sample["image"], sample["codes"]], self.preprocessing.size.shape
         image, codes = draw_patch(arrays, sample["places"], shape, np.random.default_rng(seed))
-        patch = augmented(self._augmentation, seed, image=image, label=codes)
+        patch = augmented(self.augment_volume, seed, image=image, label=codes)
         masks = np.take(sample["table"].T, patch["label"][0].astype(np.intp), axis=1)
         return {"image": patch["image"], "mask": masks, "annotated": sample["annotated"]}
 
@@ -105,18 +105,6 @@ class VolumeSegmenter(StructureSegmenter):
             pictures.append(Picture(caption=caption, file=item.case.image.name, png=png(drawn, 900)))
         return pictures
 
-    @property
-    def takes_any_shape(self) -> bool:
-        """Whether its network is sure to take any multiple of its patch's coarsest cell."""
-        return self.card.network.name in ("dynunet", "segresnet") and not self.card.network.args.keys() & {
-            "strides",
-            "blocks_down",
-        }
-
-    @cached_property
-    def _augmentation(self) -> Compose:
-        return volume_augmentation(self.preprocessing, self.study.augmentation, mirror=self.study.mirror is not False)
-
     def _read(self, case: Case, names: LabelNames) -> tuple[Volume, NDArray[Any], Mask]:
         volume = read_volume_for(case, self.preprocessing)
         labels = read_volume_labels(case, volume)
@@ -138,7 +126,7 @@ class VolumeSegmenter(StructureSegmenter):
 
     def _slide(self, image: Tensor, is_final: bool) -> Tensor:
         patch, is_2d = self.preprocessing.size.shape, self.preprocessing.spatial_dims == 2
-        if not is_2d and self.takes_any_shape and image[0].numel() <= _WHOLE_UP_TO * math.prod(patch):
+        if not is_2d and takes_any_shape(self.card.network) and image[0].numel() <= _WHOLE_UP_TO * math.prod(patch):
             steps = [max(8, math.gcd(side, 2 ** int(math.log2(side / 4)))) for side in patch]
             patch = tuple(
                 max(own, step * math.ceil(side / step))
