@@ -222,6 +222,6 @@ def test_reading_makes_no_wide_copy(tmp_path):
 
 
 def test_importing_loads_no_heavy_library():
-    code = "import sys, fedscan.data.volumes.planes; print(*sys.modules)"
+    code = "import sys, fedscan.api, fedscan.data.volumes.planes; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"torch", "monai", "nibabel", "SimpleITK", "pydicom", "highdicom", "scipy"} & set(loaded)
+    assert not {"torch", "monai", "nibabel", "SimpleITK", "pydicom", "highdicom", "scipy", "nvflare"} & set(loaded)

@@ -11,7 +11,6 @@ from fedscan.config.bundled import PACKAGE, bundled
 from fedscan.config.document import validated
 from fedscan.config.study import Study
 from fedscan.errors import StudyError
-from fedscan.federation.app_config import configured
 from fedscan.federation.job import (
     APP,
     ERRAND_FILE,
@@ -54,6 +53,8 @@ def plan_job(
 
 def write_job(job: Job, folder: Path) -> None:
     """All but the starting weights."""
+    from fedscan.federation.app_config import configured  # It loads NVFlare, which most commands do without.
+
     study, app = job.study, folder / APP
     for template in (bundled("app") / "config").glob("*.json"):
         config = configured(json.loads(template.read_bytes()), study)
