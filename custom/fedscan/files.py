@@ -18,10 +18,10 @@ _LITTER = {"thumbs.db", "desktop.ini", "__macosx"}
 def read_text(path: Path, *, limit_mb: int) -> str:
     """Text as editors and spreadsheets save it."""
     refuse_larger(path, limit_mb=limit_mb)
-    text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-    if text is None:
+    readings = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1)
+    if not readings:
         raise FedscanError(f"{path}: is not a text file. Save it as UTF-8.")
-    return str(text)
+    return str(min(readings, key=lambda reading: reading.encoding == "cp1252"))  # Nearly any bytes pass for it.
 
 
 def refuse_larger(path: Path, *, limit_mb: int) -> None:

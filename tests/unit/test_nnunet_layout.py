@@ -98,6 +98,7 @@ def test_incomplete_cases_are_named(data):
         ({"labels": {"a": 1, "ignore": 1}}, "'ignore' is not one value of its own"),
         ({"labels": {"a": [1, 2], "b": 2}}, "regions_class_order"),
         ({"labels": {"a": [1, 2], "b": 2}, "regions_class_order": [1]}, "regions_class_order"),
+        ({"labels": {"core": 2, "whole": [1, 2]}, "regions_class_order": [1, 2]}, "'whole' would hide all of 'core'"),
     ],
 )
 def test_a_damaged_description_is_refused(data, declared, message):

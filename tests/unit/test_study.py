@@ -140,3 +140,10 @@ def test_a_new_study_is_a_shipped_one_under_its_own_name(tmp_path):
 )
 def test_the_positive_class_is_taken_only_where_the_names_settle_it(labels, positive):
     assert ", ".join(Study(dataset="d", task="classification", labels=labels.split(", ")).positive) == positive
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_few_chinese_letters_are_not_taken_for_another_encoding(tmp_path, encoding):
+    text = "dataset: mine\nlabels: [绘傅稗胯绘傅稗]\n" + "# A comment of some length.\n" * 10
+    (tmp_path / "study.yaml").write_text(text, encoding)
+    assert load_study(tmp_path / "study.yaml").labels == ("绘傅稗胯绘傅稗",)

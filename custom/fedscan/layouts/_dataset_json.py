@@ -1,5 +1,6 @@
 """The `dataset.json` of nnU-Net v2, nnU-Net v1 and the Medical Segmentation Decathlon."""
 
+import itertools
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -95,4 +96,10 @@ def _structures(labels: dict[str, tuple[int, ...]], order: list[int] | None, pat
             f"{path}: has regions, and 'regions_class_order' does not give each of the {len(labels)} a value of its "
             f"own. List one for each of {', '.join(labels)}, in that order."
         )
+    for earlier, later in itertools.combinations(labels, 2):
+        if set(labels[earlier]) <= set(labels[later]):
+            raise DataError(
+                f"{path}: regions are painted in their order, so '{later}' would hide all of '{earlier}'. List the "
+                "larger one first under 'labels'. A program that sorts keys may have changed the order."
+            )
     return tuple(Structure(name, values, number) for (name, values), number in zip(labels.items(), order, strict=True))
