@@ -23,6 +23,7 @@ from fedscan.tasks.segmentation.losses import structure_loss
 from fedscan.tasks.segmentation.segmentation import Segmentation, discretise
 from fedscan.transforms import preprocessing_transforms
 from fedscan.transforms.pictures import standardise
+from fedscan.transforms.volume_augmentation import RandCopyChanneld
 from fedscan.transforms.volumes import as_input
 from tests.made_up import SHAPE, lesion, texture, write
 from tests.made_up_organs import write_volume
@@ -124,3 +125,21 @@ def test_channels_last_instance_norm_is_pytorchs():
     ours = ChannelsLastInstanceNorm3d(4, affine=True)(values)
     torch.testing.assert_close(ours, torch.nn.InstanceNorm3d(4, affine=True)(values))
     assert ours.is_contiguous(memory_format=torch.channels_last_3d)
+
+
+@pytest.mark.parametrize("exclusive", [True, False])
+def test_a_missed_small_structure_counts_in_a_batch_of_slices(exclusive):
+    target = Target(classes=("a", "b"), numbers=(1, 2), exclusive=exclusive)
+    masks, annotated = torch.zeros(3, 3, 32, 32), torch.ones(3, 2, dtype=bool)
+    masks[0, 0], masks[1, 0, :3, :3] = 1, 1
+    logits = torch.full((3, 2, 32, 32), -20.0)
+    logits[0, 0] = 20
+    logits = torch.cat([0 * logits[:, :1], logits], 1) if exclusive else logits
+    alone, together = (structure_loss(logits, masks, annotated, target, slices=slices) for slices in (True, False))
+    assert alone - together == pytest.approx((0 + 9 / 10) / 2, abs=1e-3)
+
+
+def test_strong_augmentation_sometimes_copies_one_channel_over_another():
+    image, copy = np.arange(3.0).reshape(3, 1, 1), RandCopyChanneld("image", 0.2).set_random_state(0)
+    kept = [len(np.unique(copy({"image": image})["image"])) for _ in range(200)]
+    assert set(kept) == {2, 3} and kept.count(2) == pytest.approx(40, abs=15)

@@ -69,7 +69,9 @@ def plan_patches(study: Study, data: PooledSummary, target: Target, notes: Seque
             steps=data.usual_cases * per_case / batch,
         ),
     }
-    if dims == 3:
+    if dims == 2:  # A pretrained backbone soon learns a few patients' slices by heart.
+        settings["augmentation"] = "strong"
+    else:
         width = 32 if data.has_gpus and study.leaves_the_network_open else 16
         settings["optimizer"] = {"learning_rate": _3D_LEARNING_RATES[width]}
         if study.leaves_the_network_open:

@@ -22,6 +22,24 @@ def mirror_axis(preprocessing: Preprocessing) -> int | None:
     return axis if axis < preprocessing.spatial_dims else None
 
 
+class RandCopyChanneld(transforms.RandomizableTransform, transforms.MapTransform):
+    """Puts one channel in another's place, so that a network does not lean on a sequence that may be poor or absent."""
+
+    def __init__(self, keys: str, prob: float) -> None:
+        transforms.MapTransform.__init__(self, keys)
+        transforms.RandomizableTransform.__init__(self, prob)
+
+    def __call__(self, data: dict[Any, Any]) -> dict[Any, Any]:
+        self.randomize(None)
+        if not self._do_transform:
+            return data
+        (key,) = self.keys
+        order = np.arange(len(data[key]))
+        replaced, source = self.R.choice(order, 2, replace=False)
+        order[replaced] = source
+        return data | {key: data[key][order.tolist()]}
+
+
 def volume_augmentation(preprocessing: Preprocessing, preset: str, *, mirror: bool) -> transforms.Compose:
     """For a dictionary with an `image` and perhaps a `label`."""
     if preset == "none":
@@ -48,6 +66,8 @@ def volume_augmentation(preprocessing: Preprocessing, preset: str, *, mirror: bo
                 cache_grid=True,
                 allow_missing_keys=True,
             ),
+            *[RandCopyChanneld("image", 0.2)]
+            * (preset == "strong" and preprocessing.channels > 1 and not is_calibrated),
             transforms.RandScaleIntensityd("image", reach, prob=0.5, channel_wise=True),
             transforms.RandShiftIntensityd("image", reach, prob=0.5, channel_wise=True),
             transforms.RandAdjustContrastd(

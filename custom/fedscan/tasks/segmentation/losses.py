@@ -13,21 +13,34 @@ _WINDOW = 11
 _SURE = 30.0  # As a logit.
 
 
-def structure_loss(logits: Tensor, masks: Tensor, annotated: Tensor, target: Target) -> Tensor:
-    """Dice and cross-entropy. The last mask is what is not scored. `annotated` is by case and class."""
+def structure_loss(logits: Tensor, masks: Tensor, annotated: Tensor, target: Target, *, slices: bool = False) -> Tensor:
+    """Dice and cross-entropy. The last mask is what is not scored. `annotated` is by case and class.
+
+    In a batch of `slices` a large structure outweighs a faint small one, so each slice that has one also counts alone.
+    """
     masks, is_unscored = masks[:, :-1], masks[:, -1:] > 0.5
     annotated = annotated.reshape(*annotated.shape, *[1] * (logits.ndim - 2))
     if not annotated.all():
         masks, logits = masks * annotated, _without_unannotated(logits, annotated, target)
     if not target.has_background_logit:
-        return dice_ce(without_unscored(logits, is_unscored), masks, each_image=False)
+        logits = without_unscored(logits, is_unscored)
+        loss = dice_ce(logits, masks, each_image=False)
+        return loss + _dice_where_present(logits.sigmoid(), masks) if slices else loss
     if is_unscored.any():
         logits = torch.cat(
             [torch.where(is_unscored, _SURE, logits[:, :1]), without_unscored(logits[:, 1:], is_unscored)], 1
         )
-    loss = DiceCELoss(include_background=False, softmax=True, batch=True, smooth_nr=1, smooth_dr=1)
     truth = torch.cat([(1 - masks.sum(dim=1, keepdim=True)).clamp(min=0), masks], dim=1)
-    return loss(logits.contiguous(), truth)
+    loss = DiceCELoss(include_background=False, softmax=True, batch=True, smooth_nr=1, smooth_dr=1)(
+        logits.contiguous(), truth
+    )
+    return loss + _dice_where_present(logits.softmax(dim=1)[:, 1:], masks) if slices else loss
+
+
+def _dice_where_present(probabilities: Tensor, masks: Tensor) -> Tensor:
+    losses = DiceLoss(reduction="none", smooth_nr=1, smooth_dr=1)(probabilities, masks).flatten(1)
+    is_present = masks.flatten(2).any(dim=2)
+    return (losses * is_present).sum() / is_present.sum().clamp(min=1)
 
 
 def without_unscored(logits: Tensor, is_unscored: Tensor) -> Tensor:

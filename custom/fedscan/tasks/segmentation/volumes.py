@@ -70,7 +70,8 @@ class VolumeSegmenter(StructureSegmenter):
         return {"image": patch["image"], "mask": masks, "annotated": sample["annotated"]}
 
     def loss(self, batch: Batch) -> Tensor:
-        return structure_loss(self.logits(batch["image"])[0], batch["mask"].float(), batch["annotated"], self.target)
+        logits, slices = self.logits(batch["image"])[0], self.preprocessing.spatial_dims == 2
+        return structure_loss(logits, batch["mask"].float(), batch["annotated"], self.target, slices=slices)
 
     def validation_step(self, batch: Batch, batch_idx: int) -> Rows:  # type: ignore[override]
         """At the planned spacing."""
