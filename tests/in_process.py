@@ -14,7 +14,7 @@ from nvflare.apis.fl_constant import FLContextKey, ReservedKey
 from nvflare.apis.fl_context import FLContext
 from nvflare.apis.signal import Signal
 
-from fedscan.api.sites import named_sites
+from fedscan.api.sites import named_sites, with_shared_images
 from fedscan.artifacts.results import Results
 from fedscan.config.site import Dataset
 from fedscan.config.study import load_study
@@ -49,7 +49,8 @@ class Federation:
     def __init__(self, study, sites, out, *settings, resume=False):
         loaded, self.out = load_study(study, settings, resuming=resume), Path(out)
         simulation = Simulation(sites=named_sites(sites, loaded), output=self.out)
-        self.job = plan_job(loaded, simulation, resuming=self.out / "job" if resume else None)
+        job = plan_job(loaded, simulation, resuming=self.out / "job" if resume else None)
+        self.job = job if resume else with_shared_images(job)
         write_starting_weights(self.job, self.out / "job")
         write_job(self.job, self.out / "job")
         self.config = json.loads((self.out / "job/app/config/config_fed_client.json").read_text())

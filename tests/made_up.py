@@ -9,7 +9,10 @@ from pydicom import Dataset, uid
 from pydicom.sr.codedict import codes
 
 from fedscan import api
+from fedscan.config.cohort import Cohort
+from fedscan.config.site import Dataset as Site
 from fedscan.data.masks import read_case
+from fedscan.layouts import index_dataset
 
 SHAPE = (40, 56)
 
@@ -92,6 +95,15 @@ def checked(folder, layout, **options):
         np.array_equal(mask_of(first), mask_of(second)) for first, second in zip(result.cases, again, strict=True)
     )
     return result
+
+
+def pin(data):
+    """As a run does when it begins to train."""
+    index_dataset(Site(path=data), Cohort()).pin()
+
+
+def answer(folder, *lines):
+    write(folder / "fedscan-answers.yaml", "\n".join(lines))
 
 
 def by_stem(result):

@@ -36,6 +36,7 @@ def item(**attributes):
 
 
 def save_nifti(path, values, affine=OBLIQUE):
+    path.parent.mkdir(parents=True, exist_ok=True)
     nibabel.save(nibabel.Nifti1Image(values.view(np.uint8) if values.dtype == bool else values, affine), path)
     return path
 

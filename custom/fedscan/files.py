@@ -54,6 +54,16 @@ def private_folder(folder: Path) -> Path:
     return folder
 
 
+@contextmanager
+def private_files() -> Iterator[None]:
+    """Whatever is made meanwhile, by any library, is for its owner alone."""
+    before = os.umask(0o077)
+    try:
+        yield
+    finally:
+        os.umask(before)
+
+
 def refuse_occupied(folder: Path, besides: Collection[str] = ()) -> None:
     if folder.exists() and (not folder.is_dir() or any(entry.name not in besides for entry in folder.iterdir())):
         raise FedscanError(

@@ -120,7 +120,8 @@ def test_colour_matches_dcmtk(tmp_path, dicom_tools, name, frame):
 def test_all_of_pydicoms_files_are_read_or_named(on_slices):
     result = api.check(PYDICOM_FILES, study=on_slices)
     usable = {case.image.name for case in result.cases}
-    assert {"CT_small.dcm", "JPEG2000.dcm", "rtdose.dcm", "ExplVR_BigEnd.dcm"} <= usable
+    assert {"CT_small.dcm", "JPEG2000.dcm", "ExplVR_BigEnd.dcm"} <= usable
+    assert ("rtdose.dcm", "is a dose grid") in causes(result)
     assert ("MR_truncated.dcm", "cannot be read as an image") in causes(result)
 
 

@@ -1,4 +1,4 @@
-"""Leaks, remembered splits, label maps, exclusions and the cache."""
+"""Leaks, pinned splits, label maps, exclusions and the cache."""
 
 import json
 import os
@@ -21,7 +21,7 @@ from fedscan.errors import DataError, FedscanError
 from fedscan.layouts import index_dataset
 from fedscan.planning.summary import summarise
 from tests.end_to_end.tools import run
-from tests.made_up import by_stem, causes, texture, write
+from tests.made_up import by_stem, causes, pin, texture, write
 
 
 def splits(result):
@@ -37,6 +37,7 @@ def data(tmp_path):
 
 def test_adding_cases_moves_no_old_one_even_when_a_new_one_resembles_both_sides(data):
     before = splits(api.check(data))
+    pin(data)
     train, test = (next(int(stem) for stem, its in before.items() if its == split) for split in ("train", "test"))
     write(data / "benign" / "bridge.png", texture(train) // 2 + texture(test) // 2)
     twin = next(int(stem) for stem, its in before.items() if its == "validation")
@@ -69,9 +70,9 @@ def test_sketches_of_a_large_set_find_the_same_pairs(monkeypatch):
     images = [texture(seed).astype(np.float32) for seed in range(600)]
     images += [image + 0.9 * texture(1000 + seed) for seed, image in enumerate(images[:200])]
     thumbnails, unnamed = np.array([duplicates.thumbnail(image) for image in images]), np.zeros(800, bool)
-    exact = duplicates.near_duplicates(thumbnails, unnamed)
+    exact = duplicates.near_duplicates(thumbnails, unnamed, unnamed)
     monkeypatch.setattr(duplicates, "_EXACT_UP_TO", 0)
-    assert len(exact) == 200 and np.array_equal(duplicates.near_duplicates(thumbnails, unnamed), exact)
+    assert len(exact) == 200 and np.array_equal(duplicates.near_duplicates(thumbnails, unnamed, unnamed), exact)
 
 
 @given(st.lists(st.tuples(st.integers(0, 29), st.integers(0, 29)), max_size=40))
@@ -129,12 +130,16 @@ def test_a_decoder_that_crashes_costs_one_file():
 
 def test_a_census_names_no_rare_or_unknown_label(data):
     for number in range(8):
-        write(data / ("normal" if number < 2 else "patient 4711") / f"x{number}.png")
+        write(data / ("normal" if number < 2 else "a surname") / f"x{number}.png")
     survey = index_dataset(Dataset(path=data), (study := Study(dataset="d")).cohort)
     census = summarise(survey, study, min_cases=5)
     assert (census.labels, census.widths) == ({"benign": 15, "malignant": 15, "other": 8}, [56] * 3)
     assert census.intensities == pytest.approx([1 / 16] * 16, abs=0.01)
-    assert summarise(survey, study, min_cases=50).model_dump(exclude_defaults=True).keys() == {"cases", "fingerprint"}
+    assert summarise(survey, study, min_cases=50).model_dump(exclude_defaults=True).keys() == {
+        "cases",
+        "fingerprint",
+        "patient_ids",
+    }
 
 
 def test_check_from_the_command_line(data, tmp_path):

@@ -1,11 +1,13 @@
 import json
 
+import numpy as np
 import pytest
 
 from fedscan.data.case import ImageRef, Structure
 from fedscan.errors import DataError
 from fedscan.layouts import recognise
 from tests.made_up import write
+from tests.made_up_volumes import block, save_nifti, voxels
 from tests.unit.test_volume_layouts import listed, write_volumes
 
 V2 = {"channel_names": {"1": "FLAIR", "0": "T1"}, "labels": {"background": 0, "Tumour": 1}}
@@ -62,9 +64,17 @@ def test_an_rgb_picture_is_one_image(data):
     assert (case.images, case.is_volume) == ((ImageRef((data / "imagesTr/a_0000.png",), name="rgb"),), False)
 
 
+def test_a_fourth_axis_holds_channels_even_with_no_description(data):
+    save_nifti(data / "imagesTr/a.nii.gz", np.stack([voxels(), voxels(1)], axis=3))
+    save_nifti(data / "labelsTr/a.nii.gz", block())
+    (case,), _ = listed(data, "nnunet")
+    assert [image.frame for image in case.images] == [0, 1]
+
+
 def test_test_images_are_cases_only_with_labels(data):
     write_cases(data, "a"), write_volumes(data, "imagesTs/t_0000.nii.gz", "imagesTs/t_0001.nii.gz")
-    case, issue = recognise(data)[1]
+    case, issue, other_channel = recognise(data)[1]
+    assert (other_channel.file.name, other_channel.cause) == ("t_0001.nii.gz", "file is not used")
     assert (case.split, issue.fix, issue.left_out) == (None, "Nothing needs doing.", False)
     write_cases(data, "t", part="Ts")
     assert [(case.patient, case.split) for case in listed(data, "nnunet")[0]] == [("a", "train"), ("t", "test")]

@@ -44,7 +44,8 @@ def listed(data, layout, **options):
     with TemporaryDirectory() as folder:
         write_manifest(manifest := Path(folder, "manifest.csv"), cases)
         assert (name, recognise(manifest, **options)[1]) == (layout, cases)
-    return cases, sorted((item.file.name, item.cause) for item in listing if isinstance(item, DataIssue))
+    issues = [item for item in listing if isinstance(item, DataIssue) and item.cause != "file is not used"]
+    return cases, sorted((item.file.name, item.cause) for item in issues)
 
 
 def names(files):
@@ -313,9 +314,8 @@ def test_real_lidc_scan_carries_its_slices_regions(real_data, tmp_path):
         8,
     )
     write_manifest(tmp_path / "written.csv", [case])
-    assert set(recognise(tmp_path / "written.csv", slices=True)[1]) == set(
-        recognise(real_data / "LIDC-IDRI", slices=True)[1]
-    )
+    *slices, licence = recognise(real_data / "LIDC-IDRI", slices=True)[1]
+    assert set(recognise(tmp_path / "written.csv", slices=True)[1]) == set(slices) and licence.file.name == "LICENSE"
 
 
 def test_real_slicer_export(real_data):

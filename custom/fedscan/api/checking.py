@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from fedscan.api.sites import dataset_at
+from fedscan.config.answers import answers_file
 from fedscan.config.cohort import Cohort
 from fedscan.config.study import load_study
 from fedscan.data.case import SPLITS, Case, DataIssue
+from fedscan.files import private_files
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -19,6 +21,8 @@ class Check:
     layout: str
     cases: list[Case]
     findings: list[DataIssue]
+    questions: list[DataIssue]  # Open ones, each with the line that answers it. No run starts while there is one.
+    answers_file: Path
     near_duplicates: int
     structures: dict[str, int]  # The cases that hold each. One with no name goes by its value or its colour.
     channels: int
@@ -39,6 +43,8 @@ class Check:
             "labels": self._labels(SPLITS),
             "splits": {split: self._labels([split]) for split in SPLITS},
             "findings": [asdict(issue) | {"file": str(issue.file)} for issue in self.findings],
+            "questions": [asdict(issue) | {"file": str(issue.file)} for issue in self.questions],
+            "answers_file": str(self.answers_file),
         }
 
     def _labels(self, splits: Sequence[str]) -> Counter[str]:
@@ -60,19 +66,22 @@ def check(
 
     cohort = load_study(study).cohort if study else Cohort()
     dataset = dataset_at(data, cohort.dataset)
-    layout, listing = recognise(dataset.path, slices=cohort.slices)
+    layout, listing = recognise(dataset.path, slices=cohort.slices, answers=dataset.answers())
     if manifest:
         refuse_replacing_a_source(Path(manifest), dataset.path)
     index = build_index(listing, dataset, cohort)
     if preview:
-        write_previews(index.usable, Path(preview))
-    if manifest and index.cases:
+        with private_files():
+            write_previews(index.usable, Path(preview))
+    if manifest and index.cases and not index.questions:  # It would settle them by a guess.
         write_manifest(Path(manifest), index.cases)
     structures = Counter(name for item in index.usable for name in set(map(index.names.rename, item.structures)))
     return Check(
         layout=layout,
         cases=index.cases,
-        findings=index.findings,
+        findings=[issue for issue in index.findings if not issue.answer],
+        questions=index.questions,
+        answers_file=answers_file(dataset.path),
         near_duplicates=index.near_duplicates,
         structures=dict(sorted(structures.items())),
         channels=max((len(item.channels) for item in index.usable), default=0),
@@ -80,7 +89,7 @@ def check(
 
 
 def clear_cache() -> int:
-    """Deletes every decoded image that fedscan keeps, and gives the bytes freed. Remembered splits stay."""
+    """Deletes every decoded image that fedscan keeps, and gives the bytes freed. Pinned splits stay."""
     from fedscan.data import cache
 
     return cache.clear_cache()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import filelock
 
-from fedscan.api.sites import dealt_sites, named_sites, write_deal
+from fedscan.api.sites import dealt_sites, named_sites, with_shared_images, write_deal
 from fedscan.artifacts.results import RESULTS_FILE, Results
 from fedscan.config.bundled import bundled
 from fedscan.config.study import load_study
@@ -42,6 +42,7 @@ def export(
     )
     if not resume:
         refuse_occupied(folder)
+    job = with_shared_images(job) if job.simulation and not resume else job
     write_starting_weights(job, folder)
     write_job(job, folder)
     return job
@@ -65,12 +66,14 @@ def simulate(
         raise StudyError("Give either --site NAME=DATA for each site, or --data DATA with --sites N and any --skew.")
     datasets = dealt_sites(sites, run / "dealt") if isinstance(sites, int) else named_sites(sites, loaded)
     is_synthetic = all((dataset.path / SYNTHETIC_NOTICE).exists() for dataset in datasets.values())
-    simulation = Simulation(sites=datasets, output=run, synthetic=is_synthetic)
+    simulation = Simulation(sites=datasets, output=run, synthetic=is_synthetic, shared=None if data is None else {})
     job = plan_job(loaded, simulation, resuming=run / JOB_FOLDER if resume else None, preflight=preflight)
     if not resume:
         _make_room(run)
     private_folder(run)
-    if data is not None:
+    if data is None:
+        job = job if resume else with_shared_images(job)
+    elif not (resume and all(dataset.path.exists() for dataset in datasets.values())):
         write_deal(Path(data), datasets, loaded, skew)
     with _locked(run), _undone_if_refused(run, resume):
         write_job(job, run / JOB_FOLDER)

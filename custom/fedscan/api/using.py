@@ -2,7 +2,7 @@
 
 import importlib.util
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,7 @@ from fedscan.api.sites import dataset_at
 from fedscan.config.stages import TRIAL_MODELS
 from fedscan.data.case import SPLITS, DataIssue
 from fedscan.errors import DataError, FedscanError, ModelError, StudyError, suggest
-from fedscan.files import refuse_existing, refuse_occupied
+from fedscan.files import private_files, refuse_existing, refuse_occupied
 
 if TYPE_CHECKING:
     from fedscan.artifacts.model import ModelCard
@@ -33,6 +33,18 @@ class Evaluation:
     cases: int
     findings: list[DataIssue]
     in_true_regions: bool  # The model was shown where each lesion is.
+    seen_scored: int  # Cases that it was trained or validated on, or whose patient was.
+    seen_left_out: int
+    has_record: bool  # Of some of these cases in the model's run.
+
+    @property
+    def scope(self) -> str:
+        if not self.has_record:
+            return f"Scored {self.cases} cases. No record here says that the model was trained on any of this data."
+        if self.seen_scored:
+            return f"Scored {self.cases} cases, and the model was trained or validated on {self.seen_scored} of them."
+        left_out = f" Left out {self.seen_left_out} that it had." if self.seen_left_out else ""
+        return f"Scored {self.cases} cases that the model had not seen in training or validation.{left_out}"
 
     def summary(self) -> dict[str, Any]:
         """What `evaluate --json` prints."""
@@ -40,6 +52,9 @@ class Evaluation:
             **{name: estimate.value for name, estimate in self.scores.items()},
             "intervals": {name: estimate.model_dump() for name, estimate in self.scores.items()},
             "cases": self.cases,
+            "seen_scored": self.seen_scored,
+            "seen_left_out": self.seen_left_out,
+            "has_record": self.has_record,
             "in_true_regions": self.in_true_regions,
             "findings": [str(issue) for issue in self.findings],
         }
@@ -56,7 +71,9 @@ class Prediction:
 
 
 def evaluate(model: str | Path, data: str | Path, *, split: str | None = None) -> Evaluation:
-    """Scores a model on all of a labelled dataset, or on one split as the model's study would make it."""
+    """Scores a model on the labelled cases that it has not seen, or on one split as its run had it."""
+    from fedscan.artifacts.model import model_folder
+    from fedscan.data.training_record import as_recorded
     from fedscan.layouts import index_dataset
     from fedscan.tasks import task_kind, trained_task
 
@@ -65,7 +82,13 @@ def evaluate(model: str | Path, data: str | Path, *, split: str | None = None) -
     card, weights = _predictor(Path(model))
     index = index_dataset(dataset_at(data, card.cohort.dataset), card.cohort)  # A wrong path does not wait for PyTorch.
     index = index.suited_to(lambda item: task_kind(card.task).require(item, card.cohort, card.inference))
-    if not (cases := len(index.usable if split is None else index.of_split(split))):
+    items, known = as_recorded(index.usable, card.run, model_folder(Path(model)))
+    seen = {item.case.group for item in items if item.case.group in known and item.case.split != "test"}
+    seen_in_all = sum(item.case.group in seen for item in items)
+    index = replace(index, usable=[i for i in items if (i.case.split == split if split else i.case.group not in seen)])
+    if seen and not (split or index.usable):
+        raise DataError(f"{data}: the model was trained or validated on every case. To score them, add --split train.")
+    if not (cases := len(index.usable)):
         raise DataError(f"{data}: has no case to score. {next(iter(index.findings), 'Choose another split.')}")
     files = 1 if card.preprocessing.colour else card.preprocessing.channels
     if found := {len(item.channels) for item in index.usable} - {files}:
@@ -82,14 +105,18 @@ def evaluate(model: str | Path, data: str | Path, *, split: str | None = None) -
 
     task = trained_task(card, weights)
     return Evaluation(
-        scores=loops.test(task, SiteDataModule(task, [index], test_split=split)).estimates(),
+        scores=loops.test(task, SiteDataModule(task, [index], test_split=None)).estimates(),
         catalogue=task.catalogue,
         cases=cases,
         findings=[*index.findings, *outside],
         in_true_regions=card.inference.uses_true_regions,
+        seen_scored=sum(item.case.group in seen for item in index.usable),
+        seen_left_out=0 if split else seen_in_all,
+        has_record=bool(known),
     )
 
 
+@private_files()
 def predict(
     model: str | Path,
     inputs: Sequence[str | Path],
@@ -126,6 +153,7 @@ def predict(
     return Prediction(images=images, table=table, summary=summary, findings=[*findings, *writer.extras(images)])
 
 
+@private_files()
 def generate(
     model: str | Path,
     out: str | Path,

@@ -48,6 +48,7 @@ def migrated_card(card: Mapping[str, Any]) -> dict[str, Any]:
         "roi_margin": segmentation["roi_margin"] if task == "segmentation" else None,
         "patch_size": study["classification"]["patch_size"] if task == "classification" else None,
         "draws_masks": study["generation"]["masks"],
+        "calls_at_threshold": False,
         "gmm": segmentation["gmm"],
         "fixed_features": study["model"]["frozen"] and study["augmentation"] == "none",
     }

@@ -29,6 +29,7 @@ class Inference(BaseModel):
     roi_margin: int | None = None  # Pixels kept around a given box. Null takes the whole image.
     patch_size: int | None = None  # The side of the square that a classifier cuts around a given box.
     gmm: bool = False
+    calls_at_threshold: bool = True  # Otherwise a classifier calls its likeliest class.
     draws_masks: bool = False  # A generator's second channel is a mask.
     fixed_features: bool = False  # The backbone is frozen and saw no augmentation.
 
@@ -43,6 +44,7 @@ class ModelCard(Record):
     format: Literal[2] = 2  # type: ignore[assignment]
     fedscan: str = __version__
     name: str
+    run: str = Field("", pattern="^[A-Za-z0-9_-]*$")  # Its sites keep a record of its cases under this name.
     network: ModelSpec
     target: Target
     preprocessing: Preprocessing

@@ -55,6 +55,7 @@ class SiteResults(BaseModel):
     gain: Scores = {}  # Its own federated model, less the one that it trained alone.
     gain_by_generating: dict[str, Scores] = {}  # Its model with generated images, less each of the others.
     privacy: Spending | None = None
+    test_looks: int = 0  # The runs and resumed runs that have scored these test cases. 0 if it is not known.
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -79,6 +80,7 @@ class Results(Record):
     simulated: bool = False
     synthetic: bool = False
     preflight: bool = False  # The sites only described their data.
+    copies_across_sites: int | None = None  # Images that another site has too. None if the sites were not compared.
     status: Literal["running", "finished", "failed"] = "running"
     problem: str = ""
     rounds: list[Round] = Field(default_factory=list)

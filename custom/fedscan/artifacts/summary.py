@@ -1,5 +1,7 @@
 """What a site says about its data. Every figure in it is a count, or a mean over enough cases."""
 
+from typing import Literal
+
 from pydantic import BaseModel, ConfigDict
 
 
@@ -43,6 +45,7 @@ class DatasetSummary(BaseModel):
 
     cases: dict[str, int]  # By split.
     left_out: dict[str, int] = {}  # By cause.
+    patient_ids: Literal["all", "some", "none", ""] = ""  # Which cases have one. Empty if the site did not say.
     labels: dict[str, int] = {}
     widths: list[int] = []  # The 10th, 50th and 90th percentiles.
     heights: list[int] = []

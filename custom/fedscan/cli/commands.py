@@ -91,6 +91,8 @@ def check(
         print(json.dumps(checked.summary(), indent=1))
     else:
         display.dataset(checked)
+    if checked.questions:
+        raise DataError(f"{data}: has an open question, so no run starts on it. Answer it, and check again.")
     if not checked.cases:
         raise DataError(f"{data}: no case is usable. Put the findings right, and check again.")
 
@@ -216,7 +218,7 @@ def evaluate(
     if as_json:
         print(json.dumps(evaluation.summary(), indent=1))
     else:
-        display.evaluation(evaluation, split)
+        display.evaluation(evaluation)
 
 
 @app.command()
@@ -315,7 +317,7 @@ def onnx(model: ModelArgument, out: Annotated[Path, typer.Option(help="A new .on
 
 @app.command()
 def clear_cache() -> None:
-    """Deletes the decoded images that fedscan keeps. Remembered splits stay."""
+    """Deletes the decoded images that fedscan keeps. Pinned splits stay."""
     from fedscan import api
 
     print(f"Emptied the cache: {api.clear_cache() / 1e6:.0f} MB.")

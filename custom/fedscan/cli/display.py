@@ -103,19 +103,21 @@ def dataset(checked: Check) -> None:
         table.add_row(label or "(none)", *(str(summary["splits"][split][label]) for split in SPLITS), str(count))
     console.print(table)
     findings(checked.findings)
+    for question in checked.questions:
+        detail = f" ({question.detail})" if question.detail else ""
+        console.print(f"\nOpen question: {question.cause}{detail}.\n  See {question.file}")
+        console.print(f"  Answer it in {checked.answers_file}, or under the dataset in a site file:")
+        console.print(f"\n    {question.answer}\n\n  {question.fix}")
 
 
-def evaluation(result: Evaluation, split: str | None) -> None:
+def evaluation(result: Evaluation) -> None:
     table = _table("Score", "Value (95% interval)", "Cases")
     for name in (name for name in result.catalogue if name in result.scores):
         table.add_row(result.catalogue[name].title, _figure(result.scores[name]), str(result.scores[name].cases))
     console.print(table)
     if result.in_true_regions:
         console.print(_REGION_WARNING)
-    if split is None:
-        console.print(
-            f"All {result.cases} usable cases were scored. If the model trained on this data, add --split test."
-        )
+    console.print(result.scope)
     findings(result.findings)
 
 

@@ -1,4 +1,4 @@
-"""Where a user's cache and remembered splits lie. FEDSCAN_HOME moves both."""
+"""Where a user's cache and pinned splits lie. FEDSCAN_HOME moves both."""
 
 import os
 from pathlib import Path

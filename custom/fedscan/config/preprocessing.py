@@ -55,6 +55,7 @@ class Preprocessing(_Frozen):
 
     window: tuple[float, float] | None = None  # A 2D image is read through this, in place of its file's own.
     colour: bool = False  # One file's red, green and blue, which are scaled together.
+    only_scan_area: bool = False  # An ultrasound is black outside the regions that its file declares.
     channel_names: tuple[str, ...] = ()  # Where the data declares them.
     spatial_dims: Literal[2, 3] = 2  # Of the network. In 2D, a volume is sliced across its last axis.
     orientation: str | None = None  # Axis codes, such as RAS. None for 2D images, which have no place in a patient.

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from fedscan.config.answers import Answers, answers_beside
 from fedscan.config.document import NAME_PATTERN, Name, Section, read_document, validated
 from fedscan.config.sections import Label
 from fedscan.config.study import MAX_SITES, Study
@@ -15,7 +16,9 @@ from fedscan.errors import RunError, StudyError
 SITE_FILE = "fedscan.yaml"
 
 
-class Dataset(Section):
+class Dataset(Answers):
+    """A folder or a manifest that a site offers, and how the site reads it."""
+
     path: Path
     label_map: dict[Label, Label] = Field(default_factory=dict)
     exclude_patients: tuple[Annotated[str, Field(min_length=1)], ...] = ()
@@ -25,6 +28,11 @@ class Dataset(Section):
     @classmethod
     def _from_path_alone(cls, values: Any) -> Any:
         return {"path": values} if isinstance(values, str | Path) else values
+
+    def answers(self) -> Answers:
+        """Its own, over those that lie with the data."""
+        own = {key: value for key, value in self if key in Answers.model_fields and value != getattr(Answers(), key)}
+        return answers_beside(self.path).model_copy(update=own)
 
 
 class Policy(Section):

@@ -98,6 +98,7 @@ class Study(Section, StudyTraits):
     balance: Literal["none", "oversample", "undersample", "smote", "weights"] = "none"
     precision: Literal["auto", "fp32"] = "auto"
     split: SplitShares = SplitShares()
+    allow_empty_splits: bool = False
     cross_validation: CrossValidation | None = None
     segmentation: Segmentation = Segmentation()
     classification: Classification = Classification()

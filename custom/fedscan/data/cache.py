@@ -1,8 +1,8 @@
 """Keeps what was decoded from a dataset on disk, and decodes the rest in parallel. A changed file is read again."""
 
+import base64
 import hashlib
 import os
-import pickle
 import shutil
 import sqlite3
 import threading
@@ -11,11 +11,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar, get_type_hints
 
 import filelock
 import numpy as np
+import safetensors.numpy
 from numpy.typing import NDArray
+from pydantic import ConfigDict, PlainSerializer, PlainValidator, TypeAdapter, ValidationError
 
 from fedscan.config.bundled import PACKAGE
 from fedscan.config.home import cache_folder, made_private
@@ -30,9 +32,15 @@ _FILE = "images.sqlite"
 _ARRAYS = "arrays"
 _STORED_AT_ONCE = 256
 _LARGE_BYTES = 2**19
-_PIXEL_FILES = {".mhd": (".raw", ".zraw"), ".nhdr": (".raw", ".raw.gz")}  # Beside their headers.
+PIXEL_FILES = {".mhd": (".raw", ".zraw"), ".nhdr": (".raw", ".raw.gz")}  # Beside their headers.
 
 Sample = dict[str, NDArray[Any]]  # What training keeps of a case.
+StoredVector = Annotated[
+    NDArray[np.float32],
+    PlainValidator(lambda text: np.frombuffer(base64.b64decode(text), np.float32)),
+    PlainSerializer(lambda vector: base64.b64encode(vector.tobytes())),
+]
+_IN_A_FILE = ".npy"
 
 
 class Key(NamedTuple):
@@ -47,7 +55,7 @@ class Key(NamedTuple):
     def of_case(cls, what: str, case: Case) -> "Key":
         """Who a case belongs to changes nothing in its pixels, so a folder and its manifests share what is cached."""
         files = [*(file for image in case.images for file in image.files), *case.masks]
-        files += [file.with_suffix(end) for file in files for end in _PIXEL_FILES.get(file.suffix.lower(), ())]
+        files += [file.with_suffix(end) for file in files for end in PIXEL_FILES.get(file.suffix.lower(), ())]
         read = case.images, case.is_volume, case.label_map, case.regions, case.window
         return cls.of(f"{what} {read} {case.label} {case.subtype} {case.stratum}", files)
 
@@ -56,37 +64,32 @@ class Key(NamedTuple):
 
 
 class Cache:
-    """Values are pickled, which is safe here: this user wrote them, in a folder that no one else can enter."""
+    """Typed JSON and safetensors in an SQLite file, in a folder that only its owner can enter."""
 
     def __init__(self, dataset: Path) -> None:
         self._path = made_private(cache_folder(), outside=dataset) / _FILE
         self._connections: dict[tuple[int, int], sqlite3.Connection] = {}
 
-    def get(self, key: Key) -> Any:
-        """None if it is not there."""
-        with self._connection() as connection:
-            row = connection.execute("SELECT value FROM kept WHERE name = ? AND version = ?", key).fetchone()
-        return pickle.loads(row[0]) if row else None
-
-    def put(self, entries: Iterable[tuple[Key, object]]) -> None:
-        rows = [(*key, pickle.dumps(value, 5)) for key, value in entries]
-        with self._connection() as connection, connection:
-            connection.executemany("REPLACE INTO kept VALUES (?, ?, ?)", rows)
-
-    def put_sample(self, key: Key, sample: Sample) -> None:
+    def put_samples(self, samples: Iterable[tuple[Key, Sample]]) -> None:
         """A volume gets a file of its own, so that a patch of it can be read without the rest."""
-        stored: dict[str, NDArray[Any] | Path] = dict(sample)
-        for name, array in sample.items():
-            if array.ndim > 3 and array.nbytes > _LARGE_BYTES:
-                stored[name] = path = self._path.with_name(_ARRAYS) / f"{key.name.hex()}-{name}.npy"
-                with replacing(path) as draft, draft.open("wb") as file:
-                    np.save(file, np.asfortranarray(array))
-        self.put([(key, stored)])
+
+        def entries(key: Key, sample: Sample) -> Iterator[tuple[str, NDArray[Any]]]:
+            for name, array in sample.items():
+                if array.ndim > 3 and array.nbytes > _LARGE_BYTES:
+                    with replacing(self._array_file(key, name)) as draft, draft.open("wb") as file:
+                        np.save(file, np.asfortranarray(array))
+                    name, array = name + _IN_A_FILE, np.empty(0)
+                yield name, np.asarray(array, order="C")
+
+        self._put([(key, safetensors.numpy.save(dict(entries(key, sample)))) for key, sample in samples])
 
     def get_sample(self, key: Key) -> Sample | None:
-        with suppress(FileNotFoundError):
-            if (stored := self.get(key)) is not None:
-                return {name: np.load(held, "r") if isinstance(held, Path) else held for name, held in stored.items()}
+        with suppress(FileNotFoundError, safetensors.SafetensorError):
+            sample = safetensors.numpy.load(self._get(key))
+            for name in [name.removesuffix(_IN_A_FILE) for name in sample if name.endswith(_IN_A_FILE)]:
+                del sample[name + _IN_A_FILE]
+                sample[name] = np.load(self._array_file(key, name), "r")
+            return sample
         return None
 
     def recall(
@@ -95,12 +98,21 @@ class Cache:
         keys: Sequence[Key],
         compute: Callable[[Item, Key], Value],
         crashed: Callable[[Item], Value],
+        kind: Any,
         *,
         are_large: bool = False,
         serially: bool = False,
     ) -> list[Value]:
-        """Each item's value, from the cache or else computed and stored."""
-        values = [self.get(key) for key in keys]
+        """Each item's value, from the cache or else computed and stored. `kind` is the values' type."""
+        adapter = _adapter(kind)
+
+        def stored(key: Key) -> Any:
+            try:
+                return adapter.validate_json(text) if (text := self._get(key)) else None
+            except ValidationError:
+                return None
+
+        values = list(map(stored, keys))
         missing = [index for index, value in enumerate(values) if value is None]
         self._disconnect()  # SQLite's connections must not cross a fork.
 
@@ -112,15 +124,28 @@ class Cache:
         unstored = []
         for index, value in zip(missing, computed, strict=True):
             values[index] = value
-            unstored.append((keys[index], value))
+            unstored.append((keys[index], adapter.dump_json(value, warnings=False)))
             if len(unstored) == _STORED_AT_ONCE or index == missing[-1]:
-                self.put(unstored)
+                self._put(unstored)
                 unstored = []
         return values
 
     def about_files(self, files: Sequence[Path], read: Callable[[Path], Value], fallback: Value) -> list[Value]:
         keys = [Key.of(f"{read.__qualname__} {file}", [file]) for file in files]
-        return self.recall(files, keys, lambda file, _: read(file), lambda _: fallback)
+        return self.recall(files, keys, lambda file, _: read(file), lambda _: fallback, get_type_hints(read)["return"])
+
+    def _get(self, key: Key) -> bytes:
+        """Empty if it is not there."""
+        with self._connection() as connection:
+            row = connection.execute("SELECT value FROM kept WHERE name = ? AND version = ?", key).fetchone()
+        return row[0] if row else b""
+
+    def _put(self, entries: Sequence[tuple[Key, bytes]]) -> None:
+        with self._connection() as connection, connection:
+            connection.executemany("REPLACE INTO kept VALUES (?, ?, ?)", [(*key, value) for key, value in entries])
+
+    def _array_file(self, key: Key, name: str) -> Path:
+        return self._path.with_name(_ARRAYS) / f"{key.name.hex()}-{name}{_IN_A_FILE}"
 
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
@@ -147,6 +172,10 @@ def clear_cache() -> int:
         file.unlink()
     shutil.rmtree(cache_folder() / _ARRAYS, ignore_errors=True)
     return freed
+
+
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind | None, config=ConfigDict(ser_json_inf_nan="constants"))
 
 
 def _connect(path: Path) -> sqlite3.Connection:

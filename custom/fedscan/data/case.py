@@ -1,5 +1,6 @@
 """The records that describe a site's data. They stay at that site."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,6 +13,7 @@ Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = get_args(Split)
 BENIGN, MALIGNANT = "benign", "malignant"
 LESION_LABELS = (BENIGN, MALIGNANT)
+_MALIGNANCY = re.compile(rf"{MALIGNANT}|cancer|carcinoma")
 
 SEPARATOR = "|"  # Between the labels, or the files, in one cell of a table.
 SYNTHETIC_NOTICE = "SYNTHETIC.txt"  # In a folder of images that a program drew.
@@ -24,10 +26,11 @@ class Region:
     """Something marked on an image, in pixels: x across and y down, from the top left.
 
     A box is (x0, y0, x1, y1), with x1 and y1 just outside. A circle is (x, y, radius). An outline is
-    (x, y, x, y, …), and any further part is another piece or a hole.
+    (x, y, x, y, …) through its outermost pixels, and any further part is another piece or a hole. Polygons count
+    from the first pixel's corner, and hold the pixels whose centres lie inside any of them.
     """
 
-    shape: Literal["box", "circle", "outline"]
+    shape: Literal["box", "circle", "outline", "polygons"]
     parts: tuple[tuple[float, ...], ...]
     label: str = ""
     file: Path | None = None  # In a series, the slice that it is drawn on.
@@ -56,6 +59,8 @@ class LabelMapRef(NamedTuple):
     structures: tuple[Structure, ...] = ()
     ignore: int | None = None  # A value that is neither taught nor scored.
     colours_are_one_class: bool = False  # They only repeat the case's label, as green for benign does.
+    background: int = 0  # As `mask_values` numbers them.
+    by_colour: bool = False  # A palette's indices mean nothing.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -131,9 +136,23 @@ class DataIssue:
     fix: str
     detail: str = ""
     left_out: bool = True
+    answer: str = ""  # For an open question, the line that settles it. No run starts while there is one.
+
+    @property
+    def advice(self) -> str:
+        return f'Answer with the line "{self.answer}". {self.fix}' if self.answer else self.fix
 
     def __str__(self) -> str:
-        return f"{self.file}: {self.cause}{f' ({self.detail})' if self.detail else ''}. {self.fix}"
+        return f"{self.file}: {self.cause}{f' ({self.detail})' if self.detail else ''}. {self.advice}"
+
+
+def open_question(file: Path, cause: str, answer: str, otherwise: str, detail: str = "") -> DataIssue:
+    return DataIssue(file=file, cause=cause, fix=otherwise, detail=detail, left_out=False, answer=answer)
+
+
+def all_empty(annotation: Path) -> DataIssue:
+    fix = "If some cases have a lesion, export the annotations again."
+    return open_question(annotation, "no annotation marks anything", "all_normal: true", fix)
 
 
 class UnusableFile(DataError):
@@ -146,8 +165,12 @@ class UnusableFile(DataError):
 
 def gravest(labels: Iterable[str]) -> str:
     """An image's label, from its lesions'. With none, it is normal."""
-    rank = {MALIGNANT: 0, BENIGN: 2, NORMAL: 3, "": 4}
-    return min(labels, key=lambda label: (rank.get(label, 1), label), default=NORMAL)
+
+    def rank(label: str) -> int:
+        is_benign = BENIGN in label or re.search(r"(non|not|pre)\W?_?malignant", label)
+        return {NORMAL: 3, "": 4}.get(label, 2 if is_benign else 0 if _MALIGNANCY.search(label) else 1)
+
+    return min(labels, key=lambda label: (rank(label), label), default=NORMAL)
 
 
 def labels_in(cell: str) -> frozenset[str]:

@@ -2,22 +2,25 @@
 
 import hashlib
 import re
+import statistics
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
-from fedscan.data.cache import Cache, Key
-from fedscan.data.case import LESION_LABELS, NORMAL, Case, DataIssue, UnusableFile
+from fedscan.data.cache import Cache, Key, StoredVector
+from fedscan.data.case import LESION_LABELS, NORMAL, Case, DataIssue, ImageRef, UnusableFile
 from fedscan.data.duplicates import thumbnail, volume_thumbnail
 from fedscan.data.formats.source import Source
-from fedscan.data.images import as_issue, frames_of, open_image, read_channels, read_picture, to_8_bits
+from fedscan.data.images import as_issue, frames_of, open_image, read_channels, read_picture, to_8_bits, within_scan
 from fedscan.data.label_maps import LabelMap, is_unnamed, read_volume_labels, slabs
-from fedscan.data.masks import read_labels
+from fedscan.data.mask_files import HIGHEST_CLASS_NUMBER, MaskLook, looks_like_an_image
+from fedscan.data.masks import read_labels, read_mask_files
 from fedscan.data.regions import Pixels
 from fedscan.data.volumes import read_volume
 
@@ -40,14 +43,16 @@ class IndexedCase:
     case: Case
     fingerprint: str
     mask_checksum: int
-    thumbnail: Pixels
+    thumbnail: StoredVector
     shape: tuple[int, ...]  # Rows and columns, or voxels along R, A and S.
     spacing_mm: tuple[float, ...] = ()
     channels: tuple[Channel, ...]
     is_colour: bool = False
     structures: dict[str, tuple[int, int]]  # Each one's number in the mask, and its pixels or voxels.
+    marked_share: float = 0
+    mask_looks: tuple[MaskLook, ...] = ()
     overlaps: frozenset[frozenset[str]] = frozenset()  # The sets of structures that share a place.
-    histogram: NDArray[np.float32]  # Shares of the pixels, from black to white.
+    histogram: StoredVector  # Shares of the pixels, from black to white.
     series: str = ""  # Slices with the same one stay together.
     position: float = 0
     caveats: tuple[str, ...] = ()
@@ -68,16 +73,13 @@ def decode(cases: Sequence[Case], cache: Cache) -> list[IndexedCase | DataIssue]
     def crashed(case: Case) -> list[IndexedCase | DataIssue]:
         return [DataIssue(file=case.image, cause="crashes its decoder", fix="Copy or export it again.")]
 
-    bare = [replace(case, patient="", group="", split=None) for case in cases]
-    keys, has_volumes = [Key.of_case("index", case) for case in bare], any(case.is_volume for case in cases)
-    decoded = cache.recall(bare, keys, lambda case, _: _decode_file(case), crashed, are_large=has_volumes)
-    return [
-        result
-        if isinstance(result, DataIssue)
-        else replace(result, case=replace(result.case, patient=case.patient, group=case.group, split=case.split))
-        for case, results in zip(cases, decoded, strict=True)
-        for result in results
-    ]
+    def compute(case: Case, _: Key) -> list[IndexedCase | DataIssue]:
+        return list(map(_without_files, _decode_file(case)))
+
+    keys, has_volumes = [Key.of_case("index", case) for case in cases], any(case.is_volume for case in cases)
+    kind = list[Annotated[IndexedCase | DataIssue, Field(union_mode="left_to_right")]]
+    decoded = cache.recall(cases, keys, compute, crashed, kind, are_large=has_volumes)
+    return [_with_files(result, case) for case, results in zip(cases, decoded, strict=True) for result in results]
 
 
 def about(case: Case, issue: DataIssue) -> DataIssue:
@@ -89,6 +91,24 @@ def about(case: Case, issue: DataIssue) -> DataIssue:
 
 def pixel_fingerprint(image: Pixels) -> str:
     return hashlib.sha256(image.data).hexdigest()
+
+
+def _without_files(result: IndexedCase | DataIssue) -> IndexedCase | DataIssue:
+    """The cache keeps only what decoding can change about a case."""
+    if isinstance(result, DataIssue):
+        return result
+    case = result.case
+    return replace(result, case=Case(images=(ImageRef((), case.frame),), labels=case.labels, subtype=case.subtype))
+
+
+def _with_files(result: IndexedCase | DataIssue, case: Case) -> IndexedCase | DataIssue:
+    if isinstance(result, DataIssue):
+        return result
+    kept = result.case
+    case = case if kept.frame in (None, case.frame) else case.at_frame(kept.frame)
+    return replace(
+        result, case=case if kept.labels == case.labels else case.with_label(kept.label, subtype=kept.subtype)
+    )
 
 
 def _decode_file(case: Case) -> list[IndexedCase | DataIssue]:
@@ -115,7 +135,8 @@ def _decode_picture(case: Case, source: Source) -> IndexedCase:
         raise UnusableFile(case.image, "image is blank", "Export it again, or remove it.")
     if len(case.images) > 1:
         read_channels(case)  # Each must be readable, and of one size.
-    labels = read_labels(case, image.shape)
+    masks = read_mask_files(case, image.shape)
+    labels = read_labels(case, image.shape, masks)
     is_of_a_scan = source.frames > 1 or any(open_image(mask).is_series_mask for mask in case.masks)
     if case.masks and not labels.counts and is_of_a_scan:
         case = case.with_label(NORMAL, subtype="")  # The label was the whole scan's.
@@ -128,13 +149,14 @@ def _decode_picture(case: Case, source: Source) -> IndexedCase:
         case=case,
         fingerprint=pixel_fingerprint(image),
         mask_checksum=zlib.crc32(np.packbits(labels.marked).tobytes()),
-        thumbnail=thumbnail(image),
+        thumbnail=thumbnail(within_scan(image, case.image)),
         shape=image.shape,
         channels=(first, *[Channel("")] * (len(case.images) - 1)),
         is_colour=picture.is_colour and len(case.images) == 1,
         histogram=_histogram(image[::step, ::step], picture.window or (low, high)),
         series=source.series or (str(case.image) if source.is_one_patient and source.frames > 1 else ""),
         position=position,
+        mask_looks=tuple(mask.look for mask in masks),
         caveats=(picture.caveat,) if picture.caveat else (),
         **_structures(case, labels),
     )
@@ -155,6 +177,8 @@ def _decode_volume(case: Case) -> IndexedCase:
         for channel in channels:
             digest.update(channel[..., index].astype(np.float32).tobytes("F"))
     sampled = (slice(None, None, max(1, round((codes.size / _SAMPLED_VOXELS) ** (1 / 3)))),) * 3
+    if case.masks and len(labels.counts) > max(HIGHEST_CLASS_NUMBER, len(np.unique(channels[0][sampled]))):
+        raise looks_like_an_image(case.masks[0])
     names = [image.name for image in case.images] if len(case.images) == len(channels) else [""] * len(channels)
     return IndexedCase(
         case=case,
@@ -171,9 +195,18 @@ def _decode_volume(case: Case) -> IndexedCase:
             for index, (name, channel) in enumerate(zip(names, channels, strict=True))
         ),
         histogram=_histogram(channels[0][sampled].reshape(1, -1), None),
+        mask_looks=tuple(_volume_look(labels)) if case.masks else (),
         caveats=volume.caveats + (_CUT_OFF,) * labels.is_cut_off,
         **_structures(case, labels),
     )
+
+
+def _volume_look(labels: LabelMap) -> Iterator[MaskLook]:
+    """Only a map of plain numbers can have another background than zero."""
+    corners = labels.codes[np.ix_(*[[0, -1]] * 3)].ravel().tolist()
+    if len(names := labels.members.get(statistics.mode(corners), {"0"})) == 1 and min(names).isdecimal():
+        has_zero = sum(labels.counts.values()) < labels.codes.size
+        yield MaskLook(int(min(names)), has_zero, len(labels.counts) + has_zero == 1)
 
 
 def _structures(case: Case, labels: LabelMap) -> dict[str, Any]:
@@ -185,6 +218,7 @@ def _structures(case: Case, labels: LabelMap) -> dict[str, Any]:
         raise UnusableFile(case.image, "labelled as a lesion, but its mask is empty", "Correct one of them.")
     return {
         "structures": {name: (labels.numbers[name], size) for name, size in sizes.items()},
+        "marked_share": sum(labels.counts.values()) / labels.codes.size,
         "overlaps": frozenset(names for names in labels.members.values() if len(names) > 1),
     }
 

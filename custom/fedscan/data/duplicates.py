@@ -14,6 +14,7 @@ _COPY = 0.97  # Only a copy overrules two different patient ids.
 # must close that share of the gap between their images' usual similarity and 1.
 _STRICTER = ((12, 0.75), (50, 0.85), (200, 0.93))
 _ALL_ALIKE = 0.3  # A usual similarity that calls for the first of those at once.
+_SIDE, _TERMS, _SAME_TERMS = 32, 10, 0.9
 _NEIGHBOURS = 16
 _BLOCK = 512
 _EXACT_UP_TO, _SKETCH_SIZE = 8192, 192
@@ -23,7 +24,7 @@ Pairs = NDArray[np.intp]
 
 def thumbnail(image: Pixels) -> Pixels:
     """A unit vector of the image's coarse texture. Two of them multiply to a correlation."""
-    small = cv2.resize(image, (32, 32), interpolation=cv2.INTER_AREA)
+    small = cv2.resize(image, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
     texture = (small - cv2.GaussianBlur(small, (0, 0), 4)).ravel()
     texture -= texture.mean()
     return (texture / (np.linalg.norm(texture) or 1)).astype(np.float32)
@@ -38,8 +39,8 @@ def volume_thumbnail(volume: NDArray[Any]) -> Pixels:
     return (texture / (np.linalg.norm(texture) or 1)).astype(np.float32)
 
 
-def near_duplicates(thumbnails: Pixels, has_patient: NDArray[np.bool_]) -> Pairs:
-    """Pairs of indices."""
+def near_duplicates(thumbnails: Pixels, has_patient: NDArray[np.bool_], is_volume: NDArray[np.bool_]) -> Pairs:
+    """Pairs of indices. Volumes' thumbnails are in one orientation already."""
     count = len(thumbnails)
     if count < 2:
         return np.empty((0, 2), np.intp)
@@ -53,7 +54,9 @@ def near_duplicates(thumbnails: Pixels, has_patient: NDArray[np.bool_]) -> Pairs
         group = connected(count, pairs[is_kept])
         in_chain = np.bincount(group)[group[pairs[:, 0]]] > size
         is_kept &= ~in_chain | (similarity > _stricter(usual, share)[pairs].max(axis=1))
-    return pairs[is_kept]
+    pictures = np.flatnonzero(~is_volume)
+    turned = pictures[_turned_copies(thumbnails[pictures] if is_volume.any() else thumbnails)]
+    return np.unique(np.concatenate([pairs[is_kept], turned]), axis=0) if len(turned) else pairs[is_kept]
 
 
 def connected(count: int, pairs: Pairs) -> NDArray[np.intp]:
@@ -66,13 +69,34 @@ def connected(count: int, pairs: Pairs) -> NDArray[np.intp]:
     return group
 
 
+def _turned_copies(thumbnails: Pixels) -> Pairs:
+    """Mirror images and quarter turns. Neither changes the sizes of a picture's cosine terms, which find candidates."""
+    if len(thumbnails) < 2:
+        return np.empty((0, 2), np.intp)
+    squares = thumbnails.reshape(-1, _SIDE, _SIDE)
+    cosines = np.cos(np.outer(np.arange(_TERMS), np.arange(_SIDE) + 0.5) * np.pi / _SIDE).astype(np.float32)
+    sizes = np.abs(cosines @ squares @ cosines.T)
+    sizes = (sizes + sizes.transpose(0, 2, 1))[:, *np.triu_indices(_TERMS)]
+    if len(sizes) > _NEIGHBOURS:  # What all of them share tells none apart.
+        sizes = (sizes - sizes.mean(axis=0)) / np.sqrt(sizes.std(axis=0).clip(1e-6))
+    sizes /= np.linalg.norm(sizes, axis=1, keepdims=True).clip(1e-9)
+    found = [np.empty((0, 2), np.intp)]
+    for pairs in np.array_split(
+        all_pairs := _candidates(sizes, np.full(len(sizes), _SAME_TERMS)), len(all_pairs) // 8192 + 1
+    ):
+        first, second = squares[pairs.T]
+        turns = [np.rot90(side, turn, (1, 2)) for side in (second, second[:, ::-1]) for turn in range(4)][1:]
+        found.append(pairs[np.max([np.einsum("nij,nij->n", first, turn) for turn in turns], axis=0) > _COPY])
+    return np.concatenate(found)
+
+
 def _stricter(usual: Pixels, share: float) -> Pixels:
     return np.minimum(usual + share * (1 - usual), _COPY).astype(np.float32)
 
 
 def _candidates(thumbnails: Pixels, needed: NDArray[np.floating]) -> Pairs:
     """Each image's nearest later images. Large sets are compared as short sketches, with room for their error."""
-    if len(thumbnails) > _EXACT_UP_TO:
+    if len(thumbnails) > _EXACT_UP_TO and thumbnails.shape[1] > _SKETCH_SIZE:
         thumbnails = thumbnails @ np.random.default_rng(0).standard_normal(
             (thumbnails.shape[1], _SKETCH_SIZE), np.float32
         )

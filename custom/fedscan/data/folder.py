@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from pathlib import Path
 
+from fedscan.config.answers import Answers
 from fedscan.data.cache import Cache
 from fedscan.data.case import LESION_LABELS, NORMAL, DataIssue, Split
 from fedscan.data.formats.dicom_header import Header, Series, read_header, stack_slices
@@ -17,8 +18,8 @@ from fedscan.files import walk_files
 
 SPLIT_SPELLINGS: dict[str, Split] = {
     **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("validation", "valid", "val"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing", "holdout", "heldout"), "test"),
 }
 FEWEST_PATIENT_FOLDERS = 10  # Fewer are more likely classes or batches.
 
@@ -26,7 +27,9 @@ FEWEST_PATIENT_FOLDERS = 10  # Fewer are more likely classes or batches.
 class Folder:
     """Each view of it is worked out when a layout first asks."""
 
-    def __init__(self, root: Path, *, as_slices: bool = False) -> None:
+    def __init__(self, root: Path, *, as_slices: bool = False, answers: Answers | None = None) -> None:
+        self.answers = answers or Answers()
+        self.used: set[Path] = set()  # Tables and annotations that the layout has read.
         self.as_slices = as_slices  # A case for each file, and no whole volumes.
         self.root = Path(os.path.abspath(root.expanduser()))  # noqa: PTH100  Links stay as the user sees them.
         if not self.root.exists():
@@ -73,7 +76,7 @@ class Folder:
     def is_image(self, file: Path) -> bool:
         """A file of records is not, since only its own layout knows what it holds."""
         if (kind := self._format_of(file)) == "dicom":
-            return self.dicom[file].is_image and (self.as_slices or self.dicom[file].modality != "RTDOSE")
+            return self.dicom[file].is_image and self.dicom[file].modality != "RTDOSE"
         return kind not in ("", "records") and not is_slicer_segmentation(file)
 
     def is_volume_format(self, file: Path) -> bool:
@@ -85,8 +88,13 @@ class Folder:
         matcher = re.compile(rf"/(?:{pattern})$", re.IGNORECASE)
         return [file for file in self.files if matcher.search(file.as_posix())]
 
+    def take(self, pattern: str) -> list[Path]:
+        """As `named`, for files that the layout goes on to read."""
+        self.used.update(files := self.named(pattern))
+        return files
+
     def only(self, pattern: str) -> Path:
-        first, *others = self.named(pattern)
+        first, *others = self.take(pattern)
         if others:
             raise DataError(f"{self.root}: holds both {first} and {others[0]}. Point at one dataset, or remove one.")
         return first
@@ -97,7 +105,10 @@ class Folder:
 
     def split_of(self, file: Path) -> Split | None:
         """From a folder such as `train` or `val2017` on the way to it."""
-        return next(filter(None, map(split_named, self.folders_of(file))), None)
+        return next(filter(None, map(self.split_named, self.folders_of(file))), None)
+
+    def split_named(self, name: str) -> Split | None:
+        return split_named(self.answers.split_folders.get(name.lower(), name))
 
     def locate(self, base: Path, written: str) -> Path:
         """The file that a table names, though it was typed with backslashes or in another letter case."""
@@ -119,8 +130,9 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).lower()
 
 
+@cache
 def split_named(name: str) -> Split | None:
-    return SPLIT_SPELLINGS.get(re.sub(r"[_ -]?(\d{4}|set)$", "", name.lower()))
+    return SPLIT_SPELLINGS.get(re.sub(r"[_ -]|(\d{4}|set|data|images|split)$", "", name.lower()))
 
 
 def lesion_label(folders: Iterable[str]) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 from fedscan.data.case import DataIssue
 from fedscan.data.decoding import IndexedCase, about
 from fedscan.data.duplicates import Pairs, connected, near_duplicates
+from fedscan.data.labels import plain_id
 
 
 class Links:
@@ -16,9 +17,9 @@ class Links:
     def __init__(self, items: Sequence[IndexedCase]) -> None:
         self._items = items
         thumbnails = np.array([item.thumbnail for item in items])
-        self._alike = near_duplicates(
-            thumbnails, np.array([bool(item.case.patient) or item.case.is_volume for item in items])
-        )
+        is_volume = np.array([item.case.is_volume for item in items], bool)
+        has_patient = np.array([bool(item.case.patient) for item in items], bool)
+        self._alike = near_duplicates(thumbnails, has_patient | is_volume, is_volume)
 
     def groups(self, among: Sequence[int]) -> list[list[int]]:
         """The indices of each group's cases, in order of first appearance."""
@@ -27,7 +28,7 @@ class Links:
         for index in among:
             item = self._items[index]
             for key in enumerate(
-                (item.case.patient.casefold(), item.case.group.casefold(), item.series, item.fingerprint)
+                (plain_id(item.case.patient), item.case.group.casefold(), item.series, item.fingerprint)
             ):
                 if key[1]:
                     pairs.append((index, first_with.setdefault(key, index)))

@@ -15,13 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedscan.data.case import Case, UnusableFile, Window
-from fedscan.data.formats.ordinary import OrdinaryImage
+from fedscan.data.formats.ordinary import SUFFIXES, OrdinaryImage
 from fedscan.data.formats.source import Picture, Source
 from fedscan.data.formats.volumes import MetaImage, Nifti
 from fedscan.data.regions import Pixels
 
 _FORMATS = {
-    **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".pgm"), "ordinary"),
+    **dict.fromkeys(SUFFIXES, "ordinary"),
     **dict.fromkeys((".dcm", ".dicom", ".ima"), "dicom"),
     **dict.fromkeys((".nii", ".nii.gz"), "nifti"),
     **dict.fromkeys((".mha", ".mhd", ".nrrd", ".nhdr", ".seg.nrrd"), "metaimage"),
@@ -92,6 +92,13 @@ def read_image(case: Case, *, colour: bool = False) -> Pixels:
     """Values at the file's full depth, or in Hounsfield units or SUV, within the window."""
     values = np.ascontiguousarray(read_picture(case, colour=colour).values, np.float32)
     return np.dstack([values] * 3) if colour and values.ndim == 2 else values
+
+
+def within_scan(values: NDArray[Any], path: Path) -> NDArray[Any]:
+    """With all that lies outside an ultrasound's declared regions made black."""
+    if format_of(path) != "dicom" or (area := open_image(path).scan_area()) is None:
+        return values
+    return np.where(area if values.ndim == 2 else area[..., None], values, values[area].min())
 
 
 def read_channels(case: Case) -> Pixels:

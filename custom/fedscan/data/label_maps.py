@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from fedscan.config.study import IGNORE
 from fedscan.config.target import MAX_CLASSES, Target
 from fedscan.data.case import Case, LabelMapRef, UnusableFile
+from fedscan.data.mask_values import ZERO_AS_A_CLASS, value_name
 from fedscan.data.regions import Mask, draw_regions
 from fedscan.data.volumes import LabelLayer, Volume, read_label_layers
 
@@ -76,6 +77,8 @@ def class_table(members: Members, target: Target, rename: Rename) -> Mask:
 
 def read_volume_labels(case: Case, volume: Volume) -> LabelMap:
     layers = ((path, layer) for path in case.masks for layer in read_label_layers(path, volume))
+    if case.label_map and (background := case.label_map.background) > 0:
+        layers = ((path, layer._replace(values=layer.values * (layer.values != background))) for path, layer in layers)
     return combine(case, volume.grid.shape, layers, _volume_regions(case, volume))
 
 
@@ -153,11 +156,11 @@ class _Builder:
             return frozenset([UNSCORED])
         found = {layer.names.get(value, str(value)): layer.numbers.get(value, value)}
         if declared := meaning.structures:
-            own = [item for item in declared if value in item.values]
+            own = [item for item in declared if (0 if value == ZERO_AS_A_CLASS else value) in item.values]
             own = own if declared[0].values else [declared[meaning.files.index(path)]]
             if not own:
                 fix = "Correct the mask, or declare the value."
-                raise UnusableFile(path, "mask holds a value that the dataset does not declare", fix, str(value))
+                raise UnusableFile(path, "mask holds a value that the dataset does not declare", fix, value_name(value))
             found = {item.name: item.number for item in own}
         self._numbers |= found
         return frozenset(found)

@@ -69,7 +69,10 @@ class LabelNames:
 
 def plain_id(text: str) -> str:
     """An id as it survives a spreadsheet, which drops leading zeros."""
-    return text.strip().casefold().lstrip("0") or text.strip()
+    return (
+        text.strip().casefold().removesuffix(".0" if text.replace(".", "", 1).isdecimal() else "").lstrip("0")
+        or text.strip()
+    )
 
 
 class Exclusions:

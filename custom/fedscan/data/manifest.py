@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 from fedscan.data.case import SEPARATOR, Case, DataIssue, LabelMapRef, Region, Structure
 from fedscan.data.folder import Folder
 from fedscan.data.formats.dicom_header import read_header
+from fedscan.data.mask_values import MASK_VALUE, value_name, value_named
 from fedscan.data.naming import place_of
 from fedscan.data.tables import write_table
 from fedscan.errors import DataError
@@ -20,10 +21,12 @@ from fedscan.files import refuse_existing
 COLUMNS = ("image", "mask", "label", "patient", "group", "split")
 EXTRA_COLUMNS = (
     *("frame", "subtype", "stratum", "series", "slice_files", "channels", "channel_names", "channel_frames"),
-    *("structures", "ignore", "colours_are_one_class", "regions"),
+    *("structures", "ignore", "background", "by_colour", "colours_are_one_class", "regions"),
 )
 REGIONS = TypeAdapter(tuple[Region, ...], config={"allow_inf_nan": False})
-_STRUCTURE = re.compile(r"(?P<name>.+?)\s*(=\s*(?P<values>\d+(\s*\+\s*\d+)*))?\s*(>\s*(?P<number>\d+))?")
+_STRUCTURE = re.compile(
+    rf"(?P<name>.+?)\s*(=\s*(?P<values>{MASK_VALUE}(\s*\+\s*{MASK_VALUE})*))?\s*(>\s*(?P<number>\d+))?"
+)
 
 _SlicesIn = Callable[[Path], dict[str, set[Path]]]
 
@@ -46,7 +49,7 @@ def refuse_replacing_a_source(manifest: Path, data: Path) -> None:
 
 
 def write_findings(path: Path, findings: Iterable[DataIssue]) -> None:
-    rows = ((item.file, "yes" if item.left_out else "no", item.cause, item.detail, item.fix) for item in findings)
+    rows = ((item.file, "yes" if item.left_out else "no", item.cause, item.detail, item.advice) for item in findings)
     write_table(path, ("file", "left_out", "cause", "detail", "fix"), rows)
 
 
@@ -59,12 +62,12 @@ def read_structures(cell: str, table: Path) -> tuple[Structure, ...]:
     structures = []
     for item in items_in(cell):
         match = _STRUCTURE.fullmatch(item)
-        values = tuple(map(int, match["values"].split("+"))) if match and match["values"] else ()
+        values = tuple(map(value_named, match["values"].split("+"))) if match and match["values"] else ()
         number = int(match["number"]) if match and match["number"] else values[0] if len(values) == 1 else 0
-        if not match or not number or 0 in values:
+        if not match or not number:
             raise DataError(
                 f"{table}: '{item}' is not a structure. Write NAME=VALUE as in 'liver=1', or 'whole=1+2>1' for "
-                "several values that are predicted as 1. Leave out the background."
+                "several values that are predicted as 1. Number none as 0."
             )
         structures.append(Structure(match["name"].lower(), values, number))
     if not len({one.name for one in structures}) == len({one.number for one in structures}) == len(structures):
@@ -73,7 +76,7 @@ def read_structures(cell: str, table: Path) -> tuple[Structure, ...]:
 
 
 def _structure_text(structure: Structure) -> str:
-    values = f"={'+'.join(map(str, structure.values))}" if structure.values else ""
+    values = f"={'+'.join(map(value_name, structure.values))}" if structure.values else ""
     return f"{structure.name}{values}{'' if structure.values == (structure.number,) else f'>{structure.number}'}"
 
 
@@ -91,7 +94,9 @@ def _row(case: Case, slices_in: _SlicesIn) -> dict[str, object]:
         "channel_names": _joined(image.name for image in case.images),
         "channel_frames": _joined(image.frame for image in case.images) if case.is_volume else "",
         "structures": _joined(map(_structure_text, label_map.structures)),
-        "ignore": label_map.ignore,
+        "ignore": None if label_map.ignore is None else value_name(label_map.ignore),
+        "background": value_name(label_map.background) if label_map.background else "",
+        "by_colour": "yes" if label_map.by_colour else "",
         "colours_are_one_class": "yes" if label_map.colours_are_one_class else "",
     }
 

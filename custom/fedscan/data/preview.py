@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fedscan.data.case import Case, ImageRef
 from fedscan.data.decoding import IndexedCase
 from fedscan.data.drawing import png
-from fedscan.data.images import read_picture, to_8_bits
+from fedscan.data.images import read_picture, to_8_bits, within_scan
 from fedscan.data.label_maps import BINARY_VALUES, LabelMap, distinct_numbers, read_volume_labels
 from fedscan.data.masks import read_labels
 from fedscan.data.naming import case_stems, existing_outputs, frame_stem
@@ -51,7 +51,7 @@ def _whole(case: Case) -> Case:
 
 def _write_picture(case: Case, stem: Path, numbers: dict[str, int]) -> None:
     picture = read_picture(case, colour=True)
-    shown = to_8_bits(picture.values, picture.window)
+    shown = to_8_bits(within_scan(picture.values, case.image), picture.window)
     Path(f"{stem}.png").write_bytes(png(shown[..., ::-1] if shown.ndim == 3 else shown))
     if case.is_marked:
         Path(f"{stem}_mask.png").write_bytes(png(_painted(read_labels(case, shown.shape[:2]), numbers)))

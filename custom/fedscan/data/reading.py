@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from fedscan.config.preprocessing import Preprocessing
 from fedscan.data.case import Case, UnusableFile
-from fedscan.data.images import read_channels, read_image
+from fedscan.data.images import read_channels, read_image, within_scan
 from fedscan.data.regions import Pixels
 from fedscan.data.volumes import Volume, read_volume
 
@@ -17,10 +17,10 @@ _MOST_IMAGES, _MOST_PIXELS = 16, 8_000_000
 def read_picture_for(case: Case, preprocessing: Preprocessing) -> Pixels:
     """Rows, columns and then any channels."""
     case, files = replace(case, window=preprocessing.window), 1 if preprocessing.colour else preprocessing.channels
-    if files == 1 and not preprocessing.channel_names:  # Trained on lone files, it takes a case's first.
-        return read_image(case, colour=preprocessing.colour)
-    _refuse_other_channels(case, len(case.images), files, preprocessing)
-    return read_channels(case) if files > 1 else read_image(case, colour=preprocessing.colour)
+    if files > 1 or preprocessing.channel_names:  # Trained on lone files, it takes a case's first.
+        _refuse_other_channels(case, len(case.images), files, preprocessing)
+    values = read_channels(case) if files > 1 else read_image(case, colour=preprocessing.colour)
+    return within_scan(values, case.image) if preprocessing.only_scan_area else values
 
 
 def read_volume_for(case: Case, preprocessing: Preprocessing) -> Volume:

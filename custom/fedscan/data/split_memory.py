@@ -1,4 +1,4 @@
-"""Remembers each image's and each patient's split, so that adding cases never moves an old one."""
+"""Pins each image's and each patient's split once it is trained on, so that adding cases never moves an old one."""
 
 import hashlib
 import json
@@ -19,9 +19,9 @@ from fedscan.files import write_atomically
 class SplitMemory:
     """One file for each dataset and choice of shares."""
 
-    def __init__(self, dataset: Path, shares: SplitShares) -> None:
+    def __init__(self, dataset: Path, shares: SplitShares, afresh: int = 0) -> None:
         place = hashlib.sha256(os.fsencode(dataset.resolve())).hexdigest()[:24]
-        name = f"{place}-{shares.validation}-{shares.test}-{shares.seed}.json"
+        name = f"{place}-{shares.validation}-{shares.test}-{shares.seed}{f'-{afresh}' if afresh else ''}.json"
         self._path = made_private(splits_folder(), outside=dataset) / name
         self._splits: dict[str, Split] = {}
         if self._path.exists():
@@ -39,7 +39,7 @@ class SplitMemory:
     def of_image_or_patient(self, item: IndexedCase) -> Split | None:
         return self.of_image(item) or (self._splits.get(_patient_key(item)) if item.case.patient else None)
 
-    def remember(self, items: Iterable[IndexedCase]) -> None:
+    def pin(self, items: Iterable[IndexedCase]) -> None:
         splits = dict(self._splits)
         for item in items:
             assert item.case.split is not None

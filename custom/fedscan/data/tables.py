@@ -6,7 +6,8 @@ import itertools
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from fedscan.files import read_text, refuse_larger, write_atomically
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls")
 _LIMIT_MB = 200
+_SEPARATORS = ",;\t|"
 _ROWS_ABOVE_HEADER = 30
 _UNSEEN = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0b-\x1f\u200b\ufeff]|^```\w*$")  # What pasting and exports leave.
 _FORMULA = re.compile(r"'*[=+\-@]")
@@ -28,28 +30,36 @@ class MissingColumns(DataError):
     """The file is a table, but not of the kind that was asked for."""
 
 
-def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> list[Row]:
+class Table(list[Row]):
+    """A table's rows, and what else it holds."""
+
+    def __init__(self, path: Path, found: Collection[str]) -> None:
+        self.path, self.found = path, found  # The names of the wanted columns that it has.
+        self.unused: dict[str, list[str]] = {}  # Each other column's cells, by its heading.
+
+
+def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> Table:
     """Rows as text, with only the named columns. A name may list other spellings, as in 'image|file name'.
+
+    In 'patient=mrn', the name before the sign is only the rows' key.
 
     Letter case, spaces and punctuation in the header do not matter, and a title may stand above it.
     """
-    best: tuple[dict[str, int], Sequence[str], _Rows] | None = None
+    best: tuple[dict[str, int], Sequence[str], Iterator[tuple[int, Sequence[str]]]] | None = None
     try:
         for rows in _readings(path):
             top = list(itertools.islice(rows, _ROWS_ABOVE_HEADER))
             for number, cells in enumerate(top):
                 places = _places(cells, [*required, *optional], path)
-                if all(name.partition("|")[0] in places for name in required) and (
-                    not best or len(places) > len(best[0])
-                ):
-                    best = places, cells, itertools.chain(top[number + 1 :], rows)
+                if all(_key(name) in places for name in required) and (not best or len(places) > len(best[0])):
+                    best = places, cells, enumerate(itertools.chain(top[number + 1 :], rows), start=number + 2)
         if best:
-            return list(_rows_under(*best, [name.partition("|")[0] for name in (*required, *optional)], path))
+            return _table_under(*best, list(map(_key, (*required, *optional))), path)
     except (DataError, OSError):
         raise
     except Exception as error:  # Each library has errors of its own.
         raise DataError(f"{path}: cannot be read as a table ({error}). Save it again as CSV or xlsx.") from None
-    names = ", ".join(name.partition("|")[0] for name in required)
+    names = ", ".join(_key(name) for name in required)
     raise MissingColumns(f"{path}: has no header row with the columns: {names}. Add or rename them.")
 
 
@@ -58,7 +68,7 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[objec
     # An apostrophe stops a spreadsheet from running a name as a formula; `read_table` takes it off again.
     quoted = ([f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row] for row in rows)
     csv.writer(text).writerows([header, *quoted])
-    write_atomically(path, text.getvalue())
+    write_atomically(path, text.getvalue(), private=True)
 
 
 def label_in(cell: str) -> str:
@@ -91,7 +101,7 @@ def _readings(path: Path) -> Iterator[_Rows]:
             yield ([_shown(cell.value) for cell in row] for row in sheet)
     else:
         text = read_text(path, limit_mb=_LIMIT_MB)
-        for separator in ",;\t|":
+        for separator in _SEPARATORS:
             yield csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=separator != "\t")
 
 
@@ -102,27 +112,57 @@ def _shown(value: Any, number_format: str | None = None) -> str:
     return "" if value is None else str(value)
 
 
+def _key(name: str) -> str:
+    return re.split("[|=]", name)[0]
+
+
 def _places(cells: Sequence[str], names: Sequence[str], path: Path) -> dict[str, int]:
     header, places = [_plain(cell) for cell in cells], {}
-    for spellings in (name.split("|") for name in names):
-        if found := next((plain for plain in map(_plain, spellings) if plain in header), None):
-            places[spellings[0]] = header.index(found)
+    for name in names:
+        spellings = _plain_spellings(name)
+        if found := next((plain for plain in spellings if plain in header), None):
+            places[_key(name)] = header.index(found)
     return places
 
 
-def _rows_under(
-    places: dict[str, int], header: Sequence[str], rows: _Rows, names: list[str], path: Path
-) -> Iterator[Row]:
-    plain_header = [_plain(cell) for cell in header]
+@cache
+def _plain_spellings(name: str) -> list[str]:
+    return list(map(_plain, (name.partition("=")[2] if "=" in name else name).split("|")))
+
+
+def _table_under(
+    places: dict[str, int],
+    header: Sequence[str],
+    rows: Iterator[tuple[int, Sequence[str]]],
+    names: list[str],
+    path: Path,
+) -> Table:
+    plain_header, is_text = [_plain(cell) for cell in header], path.suffix.lower() not in (".xlsx", ".xls")
     for name in (plain_header[place] for place in places.values() if plain_header.count(plain_header[place]) > 1):
         raise DataError(f"{path}: has more than one column named '{name}'. Rename or remove one.")
-    for row in rows:
+    table = Table(path, set(places))
+    others: dict[int, list[str]] = {place: [] for place in range(len(header)) if place not in places.values()}
+    for line, row in rows:
         cells = [_unquoted(_UNSEEN.sub("", cell).strip()) for cell in row]
-        if any(cells[len(header) :]) and path.suffix.lower() not in (".xlsx", ".xls"):
+        if is_text and any(_holds_rows(cell, len(header)) for cell in cells if "\n" in cell):
+            raise DataError(f"{path}, line {line}: a quote opens and takes in the rows below. Close it, or remove it.")
+        if is_text and any(cells[len(header) :]):
             raise DataError(f"{path}: the row '{cells[0]}' has more cells than the header. Quote cells with commas.")
         values = {name: cells[place] for name, place in places.items() if place < len(cells)}
         if any(values.values()) and row != header:
-            yield dict.fromkeys(names, "") | values
+            table.append(dict.fromkeys(names, "") | values)
+            for place, column in others.items():
+                column += cells[place : place + 1]
+    table.unused = {
+        header[place].strip() or f"column {place + 1}": cells for place, cells in others.items() if any(cells)
+    }
+    return table
+
+
+def _holds_rows(cell: str, columns: int) -> bool:
+    _, *below = filter(None, cell.split("\n"))
+    counts = ({line.count(separator) for line in below[:-1] or below} for separator in _SEPARATORS)
+    return any(min(each, default=0) >= max(1, columns - 1) for each in counts)
 
 
 def _plain(name: str) -> str:

@@ -87,6 +87,11 @@ class SiteContext:
             else self.site_file.threads or share_of_cores(1)
         )
 
+    @property
+    def model_run(self) -> str:
+        """The run, as its models name it. Each fold's saw other cases."""
+        return "-".join(filter(None, (self.job.run, self.stage.fold)))
+
     def dataset(self, site: str) -> Dataset:
         if not self.job.simulation:
             return self.site_file.offer(self.job.study.dataset)

@@ -48,6 +48,8 @@ def plan_job(
     study.refuse_changes_from(earlier.study.record())
     if earlier.began_in_format_1:
         job = job.model_copy(update={"study": earlier.study.continued_as(study), "began_in_format_1": True})
+    if simulation and earlier.simulation:  # Its cases stay where that comparison put them.
+        job.simulation = simulation.model_copy(update={"shared": earlier.simulation.shared})
     return job.model_copy(update={"run": earlier.run})
 
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel, field_serializer, model_validator
 
 from fedscan import __version__
 from fedscan.artifacts.record import Record
+from fedscan.artifacts.shared_images import SharedImages
 from fedscan.config.document import Name
 from fedscan.config.site import Dataset
 from fedscan.config.stages import Stage, stages_of
@@ -35,6 +36,14 @@ class Simulation(BaseModel):
     sites: dict[Name, Dataset]
     output: Path | None = None
     synthetic: bool = False
+    # By fold, with '' for the whole study, and then by site. None if the sites' images were not compared.
+    shared: dict[str, dict[Name, SharedImages]] | None = None
+
+    def shared_at(self, fold: str, site: str) -> SharedImages:
+        return (self.shared or {}).get(fold, {}).get(site, SharedImages())
+
+    def copies(self) -> int | None:
+        return None if self.shared is None else sum(len(site.copies) for site in self.shared.get("", {}).values())
 
 
 class Errand(Record):

@@ -187,6 +187,12 @@ class ScoresResponse(Response):
     models: dict[str, Scores] = {}
 
 
+class TestResponse(ScoresResponse):
+    """The federated models' test scores, and how many runs and resumed runs have scored those very cases."""
+
+    looks: int = 1
+
+
 class SummariseResponse(ScoresResponse):
     """A site's test scores, with those on all the sites' cases together."""
 

@@ -192,7 +192,7 @@ AVERAGE_NORMS: Step[messages.UpdateRequest, messages.Response] = _listed(
         label=lambda request, _: request.round,
     )
 )
-TEST = _listed(Step("test", messages.RoundRequest, messages.ScoresResponse, expects=_final_average))
+TEST = _listed(Step("test", messages.RoundRequest, messages.TestResponse, expects=_final_average))
 TRAIN_ALONE = _listed(Step("train_alone", messages.TrainAloneRequest, messages.TrainAloneResponse, when=_has_baselines))
 SHARE = _listed(
     Step(

@@ -1,12 +1,13 @@
 """What the layouts of boxes share."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from fedscan.data.case import Case, Region, Split, UnusableFile, gravest
+from fedscan.data.case import Case, DataIssue, Region, Split, UnusableFile, gravest
 from fedscan.data.folder import Folder, folded
 from fedscan.data.images import read_shape, stem_of
+from fedscan.errors import DataError
 
 
 def box(x0: float, y0: float, x1: float, y1: float, label: str, source: Path) -> Region:
@@ -21,6 +22,16 @@ def marked_case(image: Path, regions: Iterable[Region], folder: Folder, split: S
     return Case.of(image=image, regions=regions, label=label, split=split or folder.split_of(image))
 
 
+def without_annotation(folder: Folder, listed: set[Path], kind: str) -> Iterator[DataIssue]:
+    cause, fix = f"has no {kind} file", "Add one, with no object in it if the image is normal."
+    return (DataIssue(file=image, cause=cause, fix=fix) for image in folder.images if image not in listed)
+
+
+def not_to_be_scored(image: Path, mark: str) -> UnusableFile:
+    """Such an object is neither a lesion nor background, and its image cannot be scored around it."""
+    return UnusableFile(image, "has an object that is marked as not to be scored", f"To use it, set {mark} to 0.")
+
+
 class ImagesByStem:
     """Finds the image that an annotation is for."""
 
@@ -28,6 +39,17 @@ class ImagesByStem:
         self._images = defaultdict(list)
         for image in images:
             self._images[folded(stem_of(image))].append(image)
+
+    def listed(self, name: str, listing: Path, seen: set[Path]) -> Path:
+        """The image that a file for many images names, which it may do only once."""
+        if not (image := self.nearest(name, listing)):
+            raise UnusableFile(
+                listing.parent / name, "file is missing", f"Restore it, or take it out of {listing.name}."
+            )
+        if image in seen:
+            raise DataError(f"{listing}: lists {image}, which is already listed. Keep one entry for it.")
+        seen.add(image)
+        return image
 
     def nearest(self, name: str, annotation: Path) -> Path | None:
         """Of images with that stem, the one that shares most folder names with the annotation and the name."""

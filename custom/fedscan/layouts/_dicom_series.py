@@ -55,7 +55,13 @@ def has_series_masks(folder: Folder) -> bool:
     return any(_is_mask(header, folder) for header in folder.dicom.values())
 
 
+def unfit(file: Path, header: Header) -> DataIssue:
+    return DataIssue(file=file, cause=header.unfit, fix="Nothing needs doing.")
+
+
 def no_image(file: Path, header: Header) -> DataIssue:
+    if header.unfit:
+        return unfit(file, header)
     cause = "is DICOM, but no image"
     return DataIssue(file=file, cause=cause, fix="Nothing needs doing.", detail=header.modality, left_out=False)
 

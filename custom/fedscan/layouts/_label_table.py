@@ -1,7 +1,10 @@
-"""A table of labels, joined to images by file name, by a DICOM id or by patient."""
+"""A table of labels or of patients, joined to images by file name, by a DICOM id or by patient."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 
 from fedscan.data.case import SEPARATOR, Case, DataIssue, labels_in
@@ -9,43 +12,53 @@ from fedscan.data.folder import Folder, folded, no_row, split_named
 from fedscan.data.images import stem_of
 from fedscan.data.labels import plain_id
 from fedscan.data.naming import CHANNEL_WORD, named_channel
-from fedscan.data.tables import TABLE_SUFFIXES, MissingColumns, Row, label_in, read_table
+from fedscan.data.tables import TABLE_SUFFIXES, MissingColumns, Row, Table, label_in
 from fedscan.errors import DataError
+from fedscan.layouts._patient_column import about_columns, read_with_patients
 
 FILE = "image|image path|image file|image filename|image name|images|file|file name|file path|path|image id|image index"
 LABEL = "label|labels|class|diagnosis|pathology|category|classification|finding labels"
-PATIENT = "patient|patient id|patients|patient number|subject|subject id|mrn|pid"
 SPLIT = "split|subset|set"
 # From the most exact way of naming images to the least.
-_KEYS = (
-    "instance|sop instance uid|sop uid",
-    FILE,
-    "series|series instance uid|series uid",
-    "accession|accession number|accession no",
-    "study|study instance uid|study uid",
-    PATIENT,
-)
+_KEYS = {
+    "instance": "instance|sop instance uid|sop uid",
+    "image": FILE,
+    "series": "series|series instance uid|series uid",
+    "accession": "accession|accession number|accession no",
+    "study": "study|study instance uid|study uid",
+}
+
+_Key = tuple[str, str]
 
 
-def find_label_table(folder: Folder) -> tuple[Path, list[Row]] | None:
-    found = []
-    for path in (file for file in folder.files if file.suffix.lower() in TABLE_SUFFIXES and _may_be_table(file)):
-        try:
-            rows = read_table(path, [LABEL], (*_KEYS, SPLIT))
-        except MissingColumns:
-            continue
-        if any(row[key.partition("|")[0]] for row in rows for key in _KEYS):
-            found.append((path, rows))
-    if len(found) > 1:
-        raise DataError(f"{folder.root}: both {found[0][0]} and {found[1][0]} hold labels. Keep one table.")
-    return found[0] if found else None
+def find_label_tables(folder: Folder, *, need_labels: bool = True) -> list[Table]:
+    """Several must each be for rows of their own, as `train.csv` and `test.csv` are."""
+    found: list[Table] = []
+    for path in (file for file in folder.files if _may_be_table(file) and file not in folder.used):
+        for column in (LABEL,) if need_labels else (LABEL, FILE):
+            try:
+                table = read_with_patients(path, [column], (*_KEYS.values(), SPLIT), folder)
+            except MissingColumns:
+                continue
+            split = next(filter(None, map(split_named, re.split(r"[._-]", path.stem))), "")
+            table[:] = [{"label": ""} | row | {"split": row["split"] or split} for row in table]
+            found += [table] * any(_key_of(row)[1] for row in table)
+            break
+    labelling = [table for table in found if "label" in table.found]
+    for first, second in combinations(labelling, 2):
+        if set(map(_key_of, first)) & set(map(_key_of, second)):
+            raise DataError(f"{folder.root}: both {first.path} and {second.path} hold labels. Keep one table.")
+    return found
 
 
-def labelled(cases: Iterable[Case], folder: Folder, table: Path, rows: list[Row]) -> Iterator[Case | DataIssue]:
-    by_key: dict[tuple[str, str], list[Row]] = defaultdict(list)
-    for row in rows:
-        key = next((name for name in (key.partition("|")[0] for key in _KEYS) if row[name]), "label")
-        by_key[key, folded(row[key].replace("\\", "/")).removeprefix("./")].append(row)
+def labelled(
+    cases: Iterable[Case], folder: Folder, tables: list[Table], *, need_rows: bool = True
+) -> Iterator[Case | DataIssue]:
+    """Without `need_rows` the cases stand by themselves, and the tables add what they know."""
+    folder.used.update(table.path for table in tables)
+    by_key: dict[_Key, list[Row]] = defaultdict(list)
+    for row in (row for table in tables for row in table):
+        by_key[_key_of(row)].append(row)
     by_plain_id = {(key, plain_id(text)): (key, text) for key, text in by_key}
     keyed, used = [(case, _keys_of(case, folder)) for case in cases], set()
     exact = {key for _, keys in keyed for key in keys}
@@ -54,39 +67,57 @@ def labelled(cases: Iterable[Case], folder: Folder, table: Path, rows: list[Row]
         loose = [
             match for kind, text in keys if (match := by_plain_id.get((kind, plain_id(text)))) and match not in exact
         ]
-        if not (key_found := next((key for key in (*keys, *loose) if key in by_key), None)):
-            yield no_row(case.image, table)
-            continue
-        used.add(key_found)
-        row, labels = by_key[key_found][0], {labels_in(label_in(row["label"])) for row in by_key[key_found]}
-        if len(labels) > 1:
-            cause, detail = (
-                "has rows with different labels",
-                ", ".join(sorted(SEPARATOR.join(sorted(cell)) for cell in labels)),
+        if key_found := next((key for key in (*keys, *loose) if key in by_key), None):
+            used.add(key_found)
+            yield _with_rows(
+                case, by_key[key_found], tables[0].path, is_own=key_found[0] == "patient" and case.image in folder.dicom
             )
-            fix = f"Keep one row in {table.name}, joining its labels with '{SEPARATOR}', or name each file there."
-            yield DataIssue(file=case.image, cause=cause, fix=fix, detail=detail)
+        elif need_rows:
+            yield no_row(case.image, tables[0].path)
         else:
-            patient = "" if case.image in folder.dicom and key_found[0] == "patient" else row["patient"] or case.patient
-            yield case.with_label(
-                label_in(row["label"]), patient=patient, split=split_named(row["split"]) or case.split
-            )
-    for _, text in (key for key in by_key if key not in used):
-        yield DataIssue(file=table, cause="a row matches no image", fix="Correct its id.", detail=text, left_out=False)
+            yield from (case, replace(no_row(case.image, tables[0].path), left_out=False))
+    for table in tables:
+        for _, text in dict.fromkeys(key for key in map(_key_of, table) if key not in used):
+            cause, fix = "a row matches no image", "Correct its id."
+            yield DataIssue(file=table.path, cause=cause, fix=fix, detail=text, left_out=False)
+        has_patients = all(case.patient or case.image in folder.dicom for case, _ in keyed)
+        yield from about_columns(table, folder, has_patients=has_patients)
+
+
+def _with_rows(case: Case, rows: list[Row], table: Path, *, is_own: bool) -> Case | DataIssue:
+    """`is_own` says that the rows were found by the patient in the case's own header."""
+    labels = {labels_in(label_in(row["label"])) for row in rows if row["label"]}
+    if len(labels) > 1 and not case.regions:
+        detail = ", ".join(sorted(SEPARATOR.join(sorted(cell)) for cell in labels))
+        fix = f"Keep one row in {table.name}, joining its labels with '{SEPARATOR}', or name each file there."
+        return DataIssue(file=case.image, cause="has rows with different labels", fix=fix, detail=detail)
+    patient, split = (next(filter(None, (row[name] for row in rows)), "") for name in ("patient", "split"))
+    return replace(
+        case,
+        labels=labels.pop() if len(labels) == 1 else case.labels,
+        patient="" if is_own else patient or case.patient,
+        split=split_named(split) or case.split,
+    )
+
+
+def _key_of(row: Row) -> _Key:
+    kind = next((name for name in _KEYS if row[name]), "patient")
+    return kind, folded(row[kind].replace("\\", "/")).removeprefix("./")
 
 
 def _may_be_table(file: Path) -> bool:
-    return file.suffix.lower() != ".txt" or "label" in file.stem.lower()
+    suffix = file.suffix.lower()
+    return suffix in TABLE_SUFFIXES and (suffix != ".txt" or "label" in file.stem.lower())
 
 
 def _keys_of(case: Case, folder: Folder) -> list[tuple[str, str]]:
     header, image = folder.dicom.get(case.image), case.image
-    keys = [("image", name) for name in (*_tails(image), stem_of(image))]
+    keys = [("image", name) for name in (*_tails(image), stem_of(image), case.patient)]
     if header:
         ids = [(kind, getattr(header, kind)) for kind in ("series", "accession", "study", "patient")]
         keys = [("instance", header.instance), *keys, ("image", header.instance), *ids]
     # A folder named after the patient does as well as a header.
-    keys += [("patient", name) for name in folder.folders_of(image)[:1]]
+    keys += [("patient", name) for name in (case.patient, *folder.folders_of(image)[:1])]
     if folder.is_volume_format(image) or (header and header.is_slice):
         # A volume also goes by its folder, or by its name without the channel.
         name, channel = named_channel(image)

@@ -1,4 +1,4 @@
-"""Pairs `NAME.png` with `NAME_mask.png` and `NAME_mask_1.png` in the same folder."""
+"""Pairs `NAME.png` with `NAME_mask.png`, `NAME_mask_1.png` or `mask_NAME.png` in the same folder."""
 
 import re
 from collections import defaultdict
@@ -7,18 +7,39 @@ from pathlib import Path
 
 from fedscan.data.case import Case, DataIssue
 from fedscan.data.folder import Folder, folded, mask_without_image
-from fedscan.data.images import stem_of
+from fedscan.data.images import format_of, stem_of
+from fedscan.layouts._mask_names import identity, without_mask_ending
 
 _MASK = re.compile(r"(.+)_mask(_\d+)?")
+_CALLED_A_MASK = re.compile(r"^(mask|seg|segmentation|gt)(?![a-z])|(?<![a-z])(mask|seg|segmentation|gt)[-_]?\d*$")
 
 
 def masks_beside_images(folder: Folder) -> dict[tuple[Path, str], list[Path]]:
     """Keyed by the folder and the stem of the image that they are for."""
-    masks = defaultdict(list)
+    masks, others = defaultdict(list), []
     for file in folder.images:
-        if match := _MASK.fullmatch(folded(stem_of(file))):
+        if match := _MASK.fullmatch(stem := folded(stem_of(file))):
             masks[file.parent, match[1]].append(file)
+        elif _CALLED_A_MASK.search(stem) and format_of(file) == "ordinary":
+            others.append(file)
+    if others:
+        by_name: dict[object, list[Path]] = defaultdict(list)
+        for image in sorted(set(folder.images).difference(others, *masks.values())):
+            for name in set(_names(image)):
+                by_name[name].append(image)
+        for file in others:
+            fitting = next((by_name[name] for name in _names(file) if by_name[name]), [])
+            masks[name_of(fitting[0]) if len(fitting) == 1 else (file.parent, file.name)].append(file)
     return masks
+
+
+def _names(file: Path) -> list[tuple[Path, str, tuple[str, ...]]]:
+    """The words that say whose it is, and then only its numbers."""
+    words = identity(without_mask_ending(folded(stem_of(file))))
+    numbers = tuple(word for word in identity(stem_of(file)) if word.isdecimal())
+    return [(file.parent, "words", identity(stem_of(file))), (file.parent, "words", words)] + [
+        (file.parent, "numbers", numbers)
+    ] * bool(numbers)
 
 
 def name_of(image: Path) -> tuple[Path, str]:

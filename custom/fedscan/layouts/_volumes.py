@@ -76,7 +76,10 @@ def _may_be_volume(file: Path, header: Header | None, folder: Folder) -> bool:
     """Without opening it, since a dataset may hold a million pictures."""
     if file.suffix.lower() in (".tif", ".tiff"):  # nnU-Net gives a stack's spacing in CASE.json.
         case, _ = numbered_channel(file) or (stem_of(file), 0)
-        return any(file.with_name(f"{name}.json").is_file() for name in {case, stem_of(file)})
+        folder.used.update(
+            found := [path for name in {case, stem_of(file)} if (path := file.with_name(f"{name}.json")).is_file()]
+        )
+        return bool(found)
     return header.frames > 1 if header else folder.is_volume_format(file)
 
 

@@ -1,5 +1,6 @@
 """Finds and reads XML annotations."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError
@@ -14,7 +15,7 @@ from fedscan.files import refuse_larger
 def files_with_root(folder: Folder, tag: str) -> Iterator[Path]:
     for path in folder.named(r"[^/]+\.xml"):
         with path.open("rb") as file:
-            if f"<{tag}".encode() in file.read(1024).replace(b"\0", b""):  # Without the zeros of UTF-16.
+            if re.search(rf"<{tag}\b".encode(), file.read(1024).replace(b"\0", b"")):  # Without the zeros of UTF-16.
                 yield path
 
 

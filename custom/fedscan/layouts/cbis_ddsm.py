@@ -36,7 +36,7 @@ def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
     candidates = [file for file in folder.images if not any(map(_VIEW.fullmatch, folder.folders_of(file)))]
     masks = set(itertools.compress(candidates, folder.cache.about_files(candidates, _is_mask, False)))
     listed: set[Path] = set()
-    for table in folder.named(_TABLES):
+    for table in folder.take(_TABLES):
         views = defaultdict(list)
         for row in read_table(table, ("patient_id", "pathology", "abnormality type", *_PATHS)):
             views[row[_PATHS[0]]].append(row)

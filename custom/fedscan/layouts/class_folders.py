@@ -1,13 +1,15 @@
-"""A folder for each class, with or without train, val and test. A folder inside a class is one patient's."""
+"""A folder for each class, with or without train, val and test."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fedscan.data.case import LESION_LABELS, NORMAL, Case, DataIssue
-from fedscan.data.folder import Folder, split_named
+from fedscan.data.folder import FEWEST_PATIENT_FOLDERS, Folder
 from fedscan.data.naming import CHANNEL_WORD, IMAGE_WORDS, named_channel
 from fedscan.layouts._dicom_series import plain_cases
+from fedscan.layouts._patients import PATIENT_ID, is_batch, is_nobody
 
 PRECEDENCE = 6
 _KNOWN = {NORMAL, *LESION_LABELS}
@@ -21,7 +23,8 @@ def recognises(folder: Folder) -> bool:
     # An export of DICOM or of volumes has a folder for each patient, and those are no classes.
     is_export = bool(folder.dicom) or all(isinstance(one, str) for inside in patients.values() for one in inside)
     is_by_patient = is_export and all(len(inside) == 1 for inside in patients.values())
-    return bool(_KNOWN & set(patients)) or (len(patients) > 1 and not is_by_patient)
+    are_batches = all(map(is_batch, patients))
+    return bool(_KNOWN & set(patients)) or (len(patients) > 1 and not (is_by_patient or are_batches))
 
 
 def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
@@ -31,17 +34,12 @@ def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
 
 
 def labelled_by_folder(cases: Iterable[Case], folder: Folder) -> Iterator[Case | DataIssue]:
-    paths, inner = _class_paths(folder), defaultdict(set)
-    for label, *rest in filter(None, paths.values()):
-        inner[label].update(rest[:1])
+    paths = _class_paths(folder)
     for case in cases:
-        match paths[case.image]:
-            case []:
-                yield DataIssue(file=case.image, cause="is in no class folder", fix="Move it into one.")
-            case [label, patient, *_] if len(inner[label]) > 1:
-                yield case.with_label(label, group=patient)
-            case [label, *_]:
-                yield case.with_label(label)
+        if names := paths[case.image]:
+            yield case.with_label(names[0])
+        else:
+            yield DataIssue(file=case.image, cause="is in no class folder", fix="Move it into one.")
 
 
 def _whose(image: Path, folders: list[str], folder: Folder) -> str | Path:
@@ -55,8 +53,26 @@ def _whose(image: Path, folders: list[str], folder: Folder) -> str | Path:
 
 
 def _class_paths(folder: Folder) -> dict[Path, list[str]]:
-    """Each image's folders from its class down, without splits or the wrappers that archives add."""
-    paths = {image: [name for name in folder.folders_of(image) if not split_named(name)] for image in folder.images}
-    while len(tops := {names[0] for names in paths.values() if names}) == 1 and not tops & _KNOWN:
-        paths = {image: names[1:] for image, names in paths.items()}
-    return paths
+    """Each image's folders from its class down, without splits, patients or the wrappers that archives add."""
+    parents = {image: image.parent for image in folder.images}
+    paths = {
+        parent: [
+            name for name in folder.folders_of(image) if not (folder.split_named(name) or PATIENT_ID.fullmatch(name))
+        ]
+        for parent, image in {parent: image for image, parent in parents.items()}.items()
+    }
+    while _lie_above_the_classes([names for names in paths.values() if names]):
+        paths = {parent: names[1:] for parent, names in paths.items()}
+    return {image: paths[parent] for image, parent in parents.items()}
+
+
+def _lie_above_the_classes(paths: list[list[str]]) -> bool:
+    """Whether the first folders are a wrapper, or patients, years or batches that each hold the same few classes."""
+    tops, below = {names[0] for names in paths}, {names[1] for names in paths if len(names) > 1}
+    if len(tops) < 2 or tops & _KNOWN:
+        return len(tops) == 1 and not tops & _KNOWN
+    if not all(len(names) > 1 for names in paths):
+        return False
+    are_words = len(below) > 1 and not any(is_nobody(name) or re.search(r"\d", name) for name in below)
+    are_no_classes = all(map(is_nobody, tops)) or len(tops) >= max(FEWEST_PATIENT_FOLDERS, 2 * len(below))
+    return any(_KNOWN.intersection(names[1:]) for names in paths) or (are_words and are_no_classes)

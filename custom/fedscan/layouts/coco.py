@@ -9,9 +9,11 @@ from typing import Any
 
 from fedscan.data.case import Case, DataIssue, Region, UnusableFile
 from fedscan.data.folder import Folder, split_named, unlisted
+from fedscan.data.labels import plain_id
+from fedscan.data.regions import from_run_lengths, outline_of
 from fedscan.errors import DataError
 from fedscan.files import refuse_larger
-from fedscan.layouts._boxes import ImagesByStem, box, marked_case, refuse_other_size
+from fedscan.layouts._boxes import ImagesByStem, box, marked_case, not_to_be_scored, refuse_other_size
 
 PRECEDENCE = 1
 _LIMIT_MB = 500
@@ -23,6 +25,7 @@ def recognises(folder: Folder) -> bool:
 
 def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
     images, listed, files = ImagesByStem(folder.images), set[Path](), _annotation_files(folder)
+    folder.used.update(files)
     for file in files:
         try:
             yield from _cases_in(file, folder, images, listed)
@@ -40,32 +43,53 @@ def _annotation_files(folder: Folder) -> list[Path]:
 
 def _cases_in(file: Path, folder: Folder, images: ImagesByStem, listed: set[Path]) -> Iterator[Case | DataIssue]:
     content = json.loads(file.read_bytes())
-    names = {str(category["id"]): category["name"] for category in content["categories"]}
+    names = {_id(category["id"]): str(category["name"]).strip().lower() for category in content["categories"]}
     annotations = defaultdict(list)
     for annotation in content["annotations"]:
-        annotations[str(annotation["image_id"])].append(annotation)
+        annotations[_id(annotation["image_id"])].append(annotation)
+    # CVAT, which adds attributes, calls every painted mask a crowd.
+    has_crowds = not all(item.get("iscrowd") or "attributes" in item for item in content["annotations"])
     split = next(filter(None, map(split_named, re.split(r"[._-]", file.stem))), None)
     for entry in content["images"]:
+        own = annotations.pop(_id(entry["id"]), [])
         try:
-            if not (image := images.nearest(entry["file_name"], file)):
-                raise UnusableFile(
-                    file.parent / entry["file_name"], "file is missing", f"Restore it, or take it out of {file.name}."
-                )
-            if image in listed:
-                raise DataError(f"{file}: lists {image}, which is already listed. Keep one entry for it.")
-            listed.add(image)
+            image = images.listed(entry["file_name"], file, listed)
             refuse_other_size(image, entry.get("width"), entry.get("height"))
-            regions = [
-                r for a in annotations[str(entry["id"])] for r in _regions(a, names[str(a["category_id"])], image)
-            ]
-            yield marked_case(image, regions, folder, split)
+            if has_crowds and any(item.get("iscrowd") for item in own):
+                raise not_to_be_scored(image, "iscrowd")
+            yield marked_case(
+                image, [_region(item, names[_id(item["category_id"])], image) for item in own], folder, split
+            )
         except UnusableFile as error:
             yield error.issue
+    if annotations:  # Their images would pass for normal.
+        raise DataError(
+            f"{file}: has annotations for the image_id {min(annotations)}, which it does not list. Export it again."
+        )
 
 
-def _regions(annotation: dict[str, Any], name: str, image: Path) -> list[Region]:
-    polygons = annotation.get("segmentation")
-    if isinstance(polygons, list) and (polygons := [p for p in polygons if len(p) >= 6 and len(p) % 2 == 0]):
-        return [Region("outline", (tuple(map(float, polygon)),), name.strip().lower()) for polygon in polygons]
+def _id(value: object) -> str:
+    return plain_id(str(value))
+
+
+def _region(annotation: dict[str, Any], name: str, image: Path) -> Region:
+    drawn = annotation.get("segmentation")
+    if isinstance(drawn, dict):
+        rows, columns = drawn["size"]
+        refuse_other_size(image, columns, rows)
+        lengths = _decompressed(drawn["counts"]) if isinstance(drawn["counts"], str) else drawn["counts"]
+        return outline_of(from_run_lengths(lengths, (columns, rows)).T, name)
+    if polygons := [tuple(map(float, part)) for part in drawn or () if len(part) >= 6 and len(part) % 2 == 0]:
+        return Region("polygons", tuple(polygons), name)
     x, y, width, height = map(float, annotation["bbox"])
-    return [box(x, y, x + width, y + height, name, image)]
+    return box(x, y, x + width, y + height, name, image)
+
+
+def _decompressed(text: str) -> list[int]:
+    """Each length is in groups of five bits, less the last but one. pycocotools' decoder trusts its input."""
+    lengths: list[int] = []
+    for groups in re.findall(r"[P-o]{0,12}[0-O]", text):
+        length = sum((ord(letter) - 48 & 31) << 5 * place for place, letter in enumerate(groups))
+        length -= (ord(groups[-1]) - 48 & 16) << 5 * len(groups) - 4
+        lengths.append(length + (lengths[-2] if len(lengths) > 2 else 0))
+    return lengths

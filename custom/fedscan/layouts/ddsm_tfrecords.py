@@ -21,7 +21,7 @@ def recognises(folder: Folder) -> bool:
 
 
 def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
-    records, stacks = folder.named(_RECORDS), folder.named(_STACKS)
+    records, stacks = folder.take(_RECORDS), folder.take(_STACKS)
     for file, labels in zip(records, folder.cache.about_files(records, _record_labels, [None]), strict=True):
         yield from _cases(file, labels, "train" if stacks else None)
     for file in stacks:  # They hold different kinds of lesion, so together they make the test set.

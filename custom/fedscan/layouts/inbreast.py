@@ -20,9 +20,9 @@ def recognises(folder: Folder) -> bool:
 
 
 def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
-    table = min(folder.named(_TABLES), key=lambda file: file.suffix.lower())  # The CSV, if both are there.
+    table = min(folder.take(_TABLES), key=lambda file: file.suffix.lower())  # The CSV, if both are there.
     images = {file.name.partition("_")[0]: file for file in folder.named(r"\d+_[0-9a-z]+_[^/]+\.dcm")}
-    outlines = {file.stem: file for file in folder.named(r"\d+\.xml")}
+    outlines = {file.stem: file for file in folder.take(r"\d+\.xml")}
     listed = set()
     for row in read_table(table, ("file name", "bi-rads")):
         name, assessment = row["file name"].removesuffix(".0"), row["bi-rads"].lower().removesuffix(".0")

@@ -5,18 +5,16 @@ from collections.abc import Iterator
 from fedscan.data.case import Case, DataIssue
 from fedscan.data.folder import Folder
 from fedscan.layouts._dicom_series import plain_cases
-from fedscan.layouts._label_table import find_label_table, labelled
+from fedscan.layouts._label_table import find_label_tables, labelled
 
 PRECEDENCE = 5
 
 
 def recognises(folder: Folder) -> bool:
-    return bool(folder.images and find_label_table(folder))
+    return bool(folder.images and find_label_tables(folder))
 
 
 def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
-    table = find_label_table(folder)
-    assert table is not None
     cases, findings = plain_cases(folder)
-    yield from labelled(cases, folder, *table)
+    yield from labelled(cases, folder, find_label_tables(folder))
     yield from findings

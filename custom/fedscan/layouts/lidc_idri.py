@@ -40,6 +40,7 @@ def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
     for image in folder.images:
         scans[folder.dicom[image].series if image in folder.dicom else None].append(image)
     for file in files_with_root(folder, "LidcReadMessage"):
+        folder.used.add(file)
         try:
             root = read_xml(file)
         except UnusableFile as error:

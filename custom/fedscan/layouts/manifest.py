@@ -1,25 +1,29 @@
 """A manifest, given itself or as `manifest.csv` at the top of the folder. Paths are relative to it."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from pydantic import ValidationError
 
+from fedscan.config.answers import NONE
 from fedscan.data.case import SEPARATOR, SPLITS, Case, DataIssue, LabelMapRef, Region, UnusableFile, labels_in
 from fedscan.data.folder import Folder, split_named
 from fedscan.data.manifest import EXTRA_COLUMNS, REGIONS, items_in, read_structures
-from fedscan.data.tables import TABLE_SUFFIXES, Row, label_in, number, read_table
+from fedscan.data.mask_values import MASK_VALUE, value_named
+from fedscan.data.tables import TABLE_SUFFIXES, Row, label_in, number
 from fedscan.errors import DataError, suggest
 from fedscan.layouts._dicom_series import no_image
-from fedscan.layouts._label_table import FILE, LABEL, PATIENT, SPLIT
+from fedscan.layouts._label_table import FILE, LABEL, SPLIT
 from fedscan.layouts._manifest_images import ManifestImages
+from fedscan.layouts._patient_column import about_columns, read_with_patients
 from fedscan.layouts._volumes import slices_of
 
 PRECEDENCE = -1
 LISTS_WHOLE_CASES = True
 
-_OPTIONAL = ("mask|masks|mask path|mask file|mask filename", LABEL, PATIENT, "group|group id", SPLIT)
+_OPTIONAL = ("mask|masks|mask path|mask file|mask filename", LABEL, "group|group id", SPLIT)
 
 
 def recognises(folder: Folder) -> bool:
@@ -31,7 +35,9 @@ def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
     if others:
         raise DataError(f"{folder.root}: holds both {table.name} and {others[0].name}. Name the one to use.")
     images, seen = ManifestImages(table, folder), set()
-    for row in read_table(table, [FILE], (*_OPTIONAL, *EXTRA_COLUMNS)):
+    rows = read_with_patients(table, [FILE], (*_OPTIONAL, *EXTRA_COLUMNS), folder, must_have_it=True)
+    folder.used.add(table)
+    for row in rows:
         if not items_in(row["image"]):
             yield DataIssue(file=table, cause="a row names no image", fix="Fill it in, or remove the row.")
             continue
@@ -44,6 +50,9 @@ def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
             raise DataError(f"{table}: lists {case.image} twice. Keep one row, and join its masks with '{SEPARATOR}'.")
         seen.add((case.image, case.frame))
         yield from _slices(case, folder) if folder.as_slices and case.is_volume else [case]
+    is_grouped = all(row["patient"] or row["group"] for row in rows)
+    files = {file for file, _ in seen}
+    yield from about_columns(rows, folder, has_patients=is_grouped or len(folder.headers_of(files)) == len(files))
     cause, fix = "is in a series' folder, and its header cannot be read", "Copy or export it again."
     yield from (DataIssue(file=f, cause=cause, fix=fix) for f in sorted(images.damaged) if (f, None) not in seen)
 
@@ -80,8 +89,17 @@ def _label_map(row: Row, table: Path, folder: Folder) -> LabelMapRef | None:
             f"{table}: {row['image']} has {len(masks)} masks for {len(structures)} structures. "
             "Give each structure its values, or a mask of its own."
         )
-    ignore = int(number(row["ignore"], table)) if row["ignore"] else None
-    return LabelMapRef(masks, structures, ignore, row["colours_are_one_class"].lower() in ("yes", "true", "1"))
+    is_one_class, by_colour = (
+        row[name].lower() in ("yes", "true", "1") for name in ("colours_are_one_class", "by_colour")
+    )
+    ignore, background = (_mask_value(row[name].lower(), table) for name in ("ignore", "background"))
+    return LabelMapRef(masks, structures, ignore, is_one_class, background or 0, by_colour)
+
+
+def _mask_value(cell: str, table: Path) -> int | None:
+    if re.fullmatch(f"{MASK_VALUE}|{NONE}", cell):
+        return value_named(cell)
+    return int(number(cell, table)) if cell else None
 
 
 def _regions(row: Row, table: Path, folder: Folder) -> tuple[Region, ...]:

@@ -1,10 +1,13 @@
-"""`NAME_mask.png` beside `NAME.png`, in one folder or in a folder for each patient."""
+"""`NAME_mask.png` or `mask_NAME.png` beside `NAME.png`, in one folder or in a folder for each patient."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from fedscan.data.case import Case, DataIssue
-from fedscan.data.folder import FEWEST_PATIENT_FOLDERS, Folder
+from fedscan.data.case import Case, DataIssue, LabelMapRef, Structure
+from fedscan.data.folder import Folder, lesion_label
+from fedscan.data.tables import MissingColumns, label_in, number, read_table
 from fedscan.layouts._siblings import masks_beside_images, name_of, paired
 
 PRECEDENCE = 3
@@ -15,9 +18,23 @@ def recognises(folder: Folder) -> bool:
 
 
 def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
-    is_by_patient = len({file.parent for file in folder.images}) >= FEWEST_PATIENT_FOLDERS
+    structures = _roboflow_classes(folder)
 
     def case(image: Path, masks: tuple[Path, ...]) -> Case:
-        return Case.of(image=image, masks=masks, group=str(image.parent) * is_by_patient, split=folder.split_of(image))
+        plain = Case.of(image, label=lesion_label(folder.folders_of(image)), split=folder.split_of(image))
+        return replace(plain, label_map=LabelMapRef(masks, structures) if masks else None)
 
     return paired(folder, case)
+
+
+def _roboflow_classes(folder: Folder) -> tuple[Structure, ...]:
+    """Its export names the masks' values in each split's `_classes.csv`."""
+    names: dict[int, str] = {}
+    for table in folder.named(r"_classes\.csv"):
+        with suppress(MissingColumns):
+            names |= {
+                int(number(row["value"], table)): row["class"]
+                for row in read_table(table, ("value=pixel value", "class"))
+            }
+            folder.used.add(table)
+    return tuple(Structure(label_in(name), (value,), value) for value, name in sorted(names.items()) if value)

@@ -2,12 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from fedscan.data.case import Case, DataIssue, ImageRef, LabelMapRef, Split, UnusableFile
 from fedscan.data.folder import Folder, folded, has_no_mask, mask_without_image
-from fedscan.data.images import stem_of
+from fedscan.data.images import as_issue, stem_of
 from fedscan.data.naming import numbered_channel
+from fedscan.data.volumes.files import open_file
 from fedscan.errors import DataError
 from fedscan.layouts._channels import Channels, along_fourth_axis
 from fedscan.layouts._dataset_json import Declared
@@ -19,6 +21,7 @@ _JSON = "dataset.json"
 _PARTS: dict[str, Split] = {"tr": "train", "va": "validation", "ts": "test"}
 _FOLDERS = {f"{role}{part}" for role in ("images", "labels") for part in _PARTS}
 _RGB = 3
+_MOST_UNDECLARED = 4  # Channels on a fourth axis. More are likely a time series.
 
 _Files = dict[str, list[Path]]  # By their folder's name, in lower case.
 _Numbered = list[tuple[int | None, Path]]  # A case's files, each with its channel if its name gives one.
@@ -32,6 +35,7 @@ def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
     """Datasets side by side are pooled if they declare the same."""
     datasets = _datasets(folder)
     declared = {root: Declared.read(root / _JSON) if (root / _JSON).is_file() else Declared() for root in datasets}
+    folder.used.update(root / _JSON for root in datasets)
     first, *others = datasets
     for other in (other for other in others if declared[other] != declared[first]):
         raise DataError(f"{folder.root}: {first} and {other} declare different channels or labels. Point at one.")
@@ -51,8 +55,21 @@ def _datasets(folder: Folder) -> dict[Path, _Files]:
     return {
         root: files
         for root, files in found.items()
-        if files["imagestr"] and ((root / _JSON).is_file() or (files["labelstr"] and _has_channel_endings(files)))
+        if files["imagestr"] and ((root / _JSON).is_file() or (files["labelstr"] and _has_channels(files, folder)))
     }
+
+
+def _has_channels(files: _Files, folder: Folder) -> bool:
+    return _has_channel_endings(files) or _fourth_axis(files["imagestr"][0], folder) > 1
+
+
+def _fourth_axis(image: Path, folder: Folder) -> int:
+    """In the Decathlon's folders it holds channels, and not times."""
+    with suppress(UnusableFile), as_issue(image):
+        if folder.is_volume_format(image):
+            with open_file(image) as file:
+                return 1 if file.is_colour or file.frames > _MOST_UNDECLARED else file.frames
+    return 1
 
 
 def _has_channel_endings(files: _Files) -> bool:
@@ -107,7 +124,8 @@ def _channel_names(cases: dict[str, _Numbered], declared: Declared, folder: Fold
     are_pictures = not any(folder.is_volume_format(file) for numbered in cases.values() for _, file in numbered)
     if len(declared.channels) == _RGB and are_pictures and set(counts) == {1}:
         return ("rgb",)
-    return declared.channels or ("",) * max(counts, key=lambda count: (counts[count], count))
+    usual = max(counts, key=lambda count: (counts[count], count))
+    return declared.channels or ("",) * (usual if usual > 1 else _fourth_axis(next(iter(cases.values()))[0][1], folder))
 
 
 def _channels(case: str, numbered: _Numbered, names: tuple[str, ...], folder: Folder) -> Channels:

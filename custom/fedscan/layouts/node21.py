@@ -18,7 +18,7 @@ def recognises(folder: Folder) -> bool:
 
 def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
     # The download holds each image twice: as it was taken, and preprocessed.
-    table = min(folder.named(_TABLES), key=lambda file: "original" in file.parent.name.lower())
+    table = min(folder.take(_TABLES), key=lambda file: "original" in file.parent.name.lower())
     nodules: dict[Path, list[list[float]]] = defaultdict(list)
     for row in read_table(table, ("img_name", "label", "x", "y", "width", "height")):
         image = folder.locate(table.parent, f"images/{row['img_name']}")

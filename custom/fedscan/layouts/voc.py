@@ -8,7 +8,15 @@ from fedscan.data.case import Case, DataIssue, Region, UnusableFile
 from fedscan.data.folder import Folder, mask_without_image
 from fedscan.data.tables import number
 from fedscan.errors import DataError
-from fedscan.layouts._boxes import ImagesByStem, box, marked_case, refuse_other_size
+from fedscan.layouts._boxes import (
+    ImagesByStem,
+    box,
+    marked_case,
+    not_to_be_scored,
+    refuse_other_size,
+    without_annotation,
+)
+from fedscan.layouts._image_sets import ImageSets
 from fedscan.layouts._xml import files_with_root, read_xml
 
 PRECEDENCE = 1
@@ -19,8 +27,10 @@ def recognises(folder: Folder) -> bool:
 
 
 def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
-    images, listed = ImagesByStem(folder.images), set()
+    images, listed = ImagesByStem(folder.images), set[Path]()
+    sets = ImageSets(folder, "main")
     for file in files_with_root(folder, "annotation"):
+        folder.used.add(file)
         try:
             root = read_xml(file)
             image = images.nearest(file.name, file) or images.nearest(root.findtext("filename") or "", file)
@@ -31,15 +41,16 @@ def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
             refuse_other_size(
                 image, *(number(root.findtext(f"size/{side}") or 0, file) for side in ("width", "height"))
             )
-            yield marked_case(image, (_box(item, file) for item in root.findall("object")), folder)
+            if any((item.findtext("difficult") or "").strip() == "1" for item in root.findall("object")):
+                raise not_to_be_scored(image, "difficult")
+            yield marked_case(
+                image, (_box(item, file) for item in root.findall("object")), folder, sets.split_of(file.stem)
+            )
         except UnusableFile as error:
             yield error.issue
         except DataError as error:
             yield DataIssue(file=file, cause="annotation cannot be read", fix="Export it again.", detail=str(error))
-    fix = "Add one, with no object in it if the image is normal."
-    yield from (
-        DataIssue(file=image, cause="has no XML file", fix=fix) for image in folder.images if image not in listed
-    )
+    yield from without_annotation(folder, listed, "XML")
 
 
 def _box(item: Element, file: Path) -> Region:

@@ -15,7 +15,7 @@ from fedscan.data.images import is_slicer_segmentation, stem_of
 from fedscan.data.naming import CHANNEL_WORD, named_channel, place_of
 from fedscan.layouts._channels import Channels, named_channels
 from fedscan.layouts._dicom_series import plain_cases
-from fedscan.layouts._label_table import find_label_table, labelled
+from fedscan.layouts._label_table import find_label_tables, labelled
 from fedscan.layouts._mask_names import identity, is_in_mask_folder, is_volume_mask, without_mask_ending
 
 PRECEDENCE = 4
@@ -52,7 +52,7 @@ def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
             cases.append(item)
         else:
             findings.append(item)
-    yield from labelled(cases, folder, *table) if (table := find_label_table(folder)) else cases
+    yield from labelled(cases, folder, tables) if (tables := find_label_tables(folder)) else cases
     others, no_images = plain_cases(folder)
     seen = {file for scan in scans for image in scan.images for file in image.files}
     yield from findings + no_images

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fedscan.config.document import read_document
-from fedscan.data.case import Case, DataIssue, Region, UnusableFile
-from fedscan.data.folder import Folder, folded, mask_without_image
+from fedscan.data.case import Case, DataIssue, Region, Split, UnusableFile, all_empty
+from fedscan.data.folder import Folder, folded, lesion_label, mask_without_image, split_named
 from fedscan.data.images import read_shape, stem_of
 from fedscan.errors import DataError
 from fedscan.files import read_text
-from fedscan.layouts._boxes import box, marked_case
+from fedscan.layouts._boxes import ImagesByStem, box, marked_case
 
 PRECEDENCE = 1
 _CLASS_LISTS = r"classes\.txt|obj\.names"
@@ -22,17 +22,53 @@ def recognises(folder: Folder) -> bool:
 
 
 def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
-    labels, names, used = _label_files(folder), _class_names(folder), set()
-    for image in folder.images:
-        used.add(file := labels.get(_name(image, folder)))
+    labels, (names, has_keypoints) = _label_files(folder), _description(folder)
+    files = {image: labels.get(_name(image, folder)) for image in folder.images}
+    folder.used.update(filter(None, files.values()))
+    strays = {folded(file.stem): file for file in labels.values() if file not in folder.used}
+    labelled_folders = {image.parent for image, file in files.items() if file}
+    splits, is_marked = _listed_splits(folder), False
+    for image, file in files.items():
         try:
-            lines = filter(str.strip, read_text(file, limit_mb=50).splitlines()) if file else ()
-            yield marked_case(image, (_region(line, read_shape(image), names, file or image) for line in lines), folder)
+            if not file and (folded(stem_of(image)) in strays or _is_unlabelled(image, labelled_folders, folder)):
+                fix = "Put its file where the others' are, or add an empty one if it is normal."
+                raise UnusableFile(image, "has no label file in the matching folder", fix)
+            lines = list(filter(str.strip, read_text(file, limit_mb=50).splitlines())) if file else []
+            is_marked |= bool(lines)
+            regions = (_region(line, read_shape(image), names, file or image, has_keypoints) for line in lines)
+            yield marked_case(image, regions, folder, splits.get(image))
         except UnusableFile as error:
             yield error.issue
     yield from (
-        mask_without_image(file) for file in labels.values() if file not in used and "labels" in folder.folders_of(file)
+        mask_without_image(file) for file in labels.values() if file not in folder.used and _is_in_labels(file, folder)
     )
+    if not (is_marked or folder.answers.all_normal):
+        yield all_empty(next(filter(None, files.values())))
+
+
+def _is_in_labels(file: Path, folder: Folder) -> bool:
+    return any("label" in name for name in folder.folders_of(file))
+
+
+def _is_unlabelled(image: Path, labelled_folders: set[Path], folder: Folder) -> bool:
+    """A whole split with no label file was not annotated. Elsewhere, a missing file means a normal image."""
+    return (
+        image.parent not in labelled_folders
+        and any(map(folder.split_named, folder.folders_of(image)[-2:]))
+        and not lesion_label(folder.folders_of(image))
+    )
+
+
+def _listed_splits(folder: Folder) -> dict[Path, Split]:
+    """From `train.txt` and its like, which list images by their paths."""
+    images, splits = ImagesByStem(folder.images), dict[Path, Split]()
+    for file in folder.named(r"[^/]+\.txt"):
+        if (split := split_named(file.stem)) and file not in folder.used:
+            folder.used.add(file)
+            lines = filter(None, map(str.strip, read_text(file, limit_mb=50).splitlines()))
+            splits |= {image: split for line in lines if (image := images.nearest(line, file))}
+    # CVAT lists every image as training.
+    return splits if len(set(splits.values())) > 1 else {}
 
 
 def _label_files(folder: Folder) -> dict[tuple[str, ...], Path]:
@@ -44,31 +80,31 @@ def _name(file: Path, folder: Folder) -> tuple[str, ...]:
     return (*(name for name in folder.folders_of(file) if name not in ("images", "labels")), folded(stem_of(file)))
 
 
-def _class_names(folder: Folder) -> dict[int, str] | None:
+def _description(folder: Folder) -> tuple[dict[int, str] | None, bool]:
+    """The classes' names, and whether keypoints follow each box."""
     for file in folder.named(r"[^/]+\.ya?ml"):
-        if names := read_document(file).get("names"):
+        if names := (keys := read_document(file)).get("names"):
+            folder.used.add(file)
             try:
-                return (
-                    {int(key): name for key, name in names.items()}
-                    if isinstance(names, dict)
-                    else dict(enumerate(names))
-                )
+                numbered = names.items() if isinstance(names, dict) else enumerate(names)
+                return {int(key): name for key, name in numbered}, "kpt_shape" in keys
             except ValueError:
                 raise DataError(f"{file}: 'names' must be a list, or map class numbers to names.") from None
-    for file in folder.named(_CLASS_LISTS):
-        return dict(enumerate(filter(str.strip, read_text(file, limit_mb=1).splitlines())))
-    return None
+    for file in folder.take(_CLASS_LISTS):
+        return dict(enumerate(filter(str.strip, read_text(file, limit_mb=1).splitlines()))), False
+    return None, False
 
 
-def _region(line: str, shape: tuple[int, int], names: dict[int, str] | None, file: Path) -> Region:
+def _region(line: str, shape: tuple[int, int], names: dict[int, str] | None, file: Path, has_keypoints: bool) -> Region:
     try:
         kind, *fractions = map(float, line.replace(",", ".").split())
+        fractions = fractions[:4] if has_keypoints else fractions
         label = names[int(kind)] if names else f"class {int(kind)}"
         if not all(-0.01 <= fraction <= 1.01 for fraction in fractions):
             raise ValueError
         values = [fraction * shape[1 - index % 2] for index, fraction in enumerate(fractions)]
         if len(values) >= 6 and len(values) % 2 == 0:
-            return Region("outline", (tuple(values),), label.strip().lower())
+            return Region("polygons", (tuple(values),), label.strip().lower())
         x, y, width, height = values[:4] if len(values) == 5 else values  # A fifth value is a confidence.
     except (ValueError, KeyError, OverflowError):
         fix = "Write a listed class from 0, then the centre and size as fractions."

@@ -22,8 +22,10 @@ UNTUNED_THRESHOLD = 0.5
 
 
 def called_labels(probabilities: Array, target: Target, threshold: Threshold = None) -> list[str]:
-    """The likeliest class, or every label that reaches its threshold."""
+    """The likeliest class on the side of the threshold where the case falls, or every label that reaches its own."""
     if target.exclusive:
+        if isinstance(threshold, float) and (is_positive := np.isin(target.classes, target.positive)).any():
+            probabilities = np.where(is_positive == (probabilities[is_positive].sum() >= threshold), probabilities, -1)
         return [target.classes[int(np.argmax(probabilities))]]
     return list(compress(target.classes, np.greater_equal(probabilities, threshold or UNTUNED_THRESHOLD)))
 

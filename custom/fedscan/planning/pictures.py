@@ -44,6 +44,7 @@ def plan_pictures(study: Study, data: PooledSummary, target: Target, notes: Sequ
     preprocessing = Preprocessing(
         window=(only.low, only.high) if isinstance(only, Window) else study.window,
         colour=data.is_colour,
+        only_scan_area=bool(data.sites),
         channel_names=channel_names(data),
         size=Resize(shape=(size, size)),
         intensity=tuple(intensity * 3 if data.is_colour else intensity),

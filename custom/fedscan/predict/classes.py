@@ -23,7 +23,8 @@ class ClassWriter(Writer[Classifier]):
         return predict_each(self.pictures(), self.task.predict_step, self._write)
 
     def index(self, path: Path, written: Sequence[Classified]) -> str:
-        called = Counter(write_probabilities(path, written, self.task.target, self.task.threshold))
+        threshold = self.task.threshold if self.task.inference.calls_at_threshold else None
+        called = Counter(write_probabilities(path, written, self.task.target, threshold))
         return f"Called {', '.join(f'{label}: {called[label]}' for label in self.task.target.classes)}."
 
     def _write(self, item: Input, answers: Sequence[tuple[Any, Any]]) -> Classified:

@@ -18,8 +18,9 @@ from fedscan.tasks.base import Task
 from fedscan.tasks.hardware import use_gpus
 
 _PICTURE = (
-    "Read the image as {channels}, apply the window and cut any region as 'preprocessing' says, and resize it to "
-    "{size} (area, or bilinear when enlarging). Give it as float32 (N, channels, rows, columns), {scale}. "
+    "Read the image as {channels}. As 'preprocessing' says, apply the window, black out what lies beyond an "
+    "ultrasound's regions, and cut any region. Resize it to {size} (area, or bilinear when enlarging). "
+    "Give it as float32 (N, channels, rows, columns), {scale}. "
 )
 _VOLUME = (
     "Turn the volume to the orientation in 'preprocessing', and resample it linearly to {grid}. Normalise each channel "
@@ -87,7 +88,7 @@ def export_onnx(card: ModelCard, weights: Weights, path: Path) -> None:
     program.model.metadata_props.update(
         usage=_input_usage(card) + usage.format(threshold=getattr(task, "lesion_threshold", None)),
         preprocessing=json.dumps(preprocessing),
-        classes=",".join(card.classes),
+        classes=",".join(name.replace(",", ";") for name in card.classes),  # `target` has them as they are.
         target=card.target.model_dump_json(),
     )
     with replacing(path) as draft:

@@ -13,6 +13,7 @@ from fedscan.config.stages import TRIAL_MODELS
 from fedscan.errors import FedscanError
 from fedscan.files import write_atomically
 from fedscan.report import plots
+from fedscan.report.claims import claims, resampled_unit
 from fedscan.report.folds import fold_rows
 from fedscan.report.plan import by, plan_rows
 from fedscan.report.score_plots import score_curves
@@ -46,6 +47,8 @@ def write_report(folder: Path) -> Path:
         catalogue=results.catalogue,
         headline=headline(results),
         warnings=list(warnings(results)),
+        claims=list(claims(results)),
+        resampled_unit=resampled_unit(results),
         overall=results.overall(OWN),
         together=together,
         trials={task: results.stages[task] for task in TRIAL_MODELS if task in results.stages},
@@ -56,7 +59,7 @@ def write_report(folder: Path) -> Path:
         galleries=galleries,
         settings=yaml.safe_dump(results.study.model_dump(mode="json"), sort_keys=False),
     )
-    write_atomically(folder / REPORT_FILE, page)
+    write_atomically(folder / REPORT_FILE, page, private=bool(galleries))
     return folder / REPORT_FILE
 
 

@@ -6,6 +6,7 @@ from fedscan.artifacts.results import ALONE, OWN, Results
 from fedscan.config.stages import TRIAL_MODELS
 from fedscan.metrics.estimates import Estimate
 from fedscan.metrics.generation import MOST_COPIES
+from fedscan.report.claims import cautions
 
 _FEWEST_CASES = 10  # Resampling fewer gives intervals that cannot be trusted.
 _SKILLS = {
@@ -38,6 +39,7 @@ def headline(results: Results) -> str:
 
 def warnings(results: Results) -> Iterator[str]:
     """What a reader of the scores must not miss."""
+    yield from cautions(results)
     if results.study.privacy and results.best_round and len(results.rounds) < results.study.rounds:
         yield f"Training stopped after round {len(results.rounds)}, since another would have passed the privacy budget."
     target = results.target

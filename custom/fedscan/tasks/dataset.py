@@ -98,7 +98,7 @@ def prepared(
 
     def store(number: int, _: Key) -> bool | DataIssue:
         try:
-            index.cache.put_sample(keys[number], prepare(items[number].case, names))
+            index.cache.put_samples([(keys[number], prepare(items[number].case, names))])
         except UnusableFile as error:
             return error.issue
         return True
@@ -109,7 +109,7 @@ def prepared(
     # Volumes are large and use torch, and frames share one open file.
     is_serial = any(item.case.is_volume or item.case.frame is not None for item in items)
     stored = index.cache.recall(
-        range(len(items)), [key.part("stored") for key in keys], store, crashed, serially=is_serial
+        range(len(items)), [key.part("stored") for key in keys], store, crashed, bool | DataIssue, serially=is_serial
     )
     if issues := [result for result in stored if isinstance(result, DataIssue)]:
         raise DataError(str(issues[0]))

@@ -50,6 +50,7 @@ def volume_augmentation(preprocessing: Preprocessing, preset: str, *, mirror: bo
     # Turning a block of thick slices out of its plane would smear it.
     turns = (0.25,) if dims == 2 else (0.2,) * 3 if max(spacing) < 2 * min(spacing) else (0, 0, 0.25)
     is_calibrated = any(isinstance(kind, Window) for kind in preprocessing.intensity)
+    copies_channels = preset == "strong" and preprocessing.channels > 1 and not is_calibrated
     reach = (0.05 if is_calibrated else 0.15) * strength
     return transforms.Compose(
         [
@@ -66,8 +67,7 @@ def volume_augmentation(preprocessing: Preprocessing, preset: str, *, mirror: bo
                 cache_grid=True,
                 allow_missing_keys=True,
             ),
-            *[RandCopyChanneld("image", 0.2)]
-            * (preset == "strong" and preprocessing.channels > 1 and not is_calibrated),
+            *[RandCopyChanneld("image", 0.2)] * copies_channels,
             transforms.RandScaleIntensityd("image", reach, prob=0.5, channel_wise=True),
             transforms.RandShiftIntensityd("image", reach, prob=0.5, channel_wise=True),
             transforms.RandAdjustContrastd(

@@ -1,6 +1,7 @@
 """DICOM images: the modality transform, then the VOI transform, then any inversion, as the standard orders them."""
 
 from datetime import datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,13 @@ from numpy.typing import NDArray
 from pydicom import Dataset, pixels, uid
 
 from fedscan.data.case import Window
+from fedscan.data.formats.dicom_header import read_header
 from fedscan.data.formats.source import Picture, Source, shows_colour, to_grey, windowed
-from fedscan.data.formats.suv import suv_factor
+from fedscan.data.formats.suv import is_reprocessed, scan_start, suv_factor
 
 NOT_IN_SUV = "PET is not in SUV, for want of weight, dose or times"
+_BURNED_IN = "says that text is burned into its pixels, which may name the patient"
+_2D_TISSUE = 1  # An ultrasound region's spatial format.
 _AIR = -1024  # Lower values pad the corners outside a CT's field of view.
 _SYNTAXES = {
     (True, True): uid.ImplicitVRLittleEndian,
@@ -56,6 +60,7 @@ def frame_values(dataset: Dataset, frame: int) -> NDArray[Any]:
         values = pixels.apply_color_lut(values, dataset)
     if values.ndim == 3:
         return values[..., :3]
+    values = values if dataset.get("Modality") == "CT" else _without_padding(values, dataset)
     values = _modality_values(values, of_frame(dataset, frame, "PixelValueTransformationSequence"))
     return np.maximum(values, _AIR) if dataset.get("Modality") == "CT" else values
 
@@ -83,7 +88,7 @@ class Dicom(Source):
     """A DICOM image, frame by frame."""
 
     def __init__(self, path: Path, dataset: Dataset) -> None:
-        self.dataset = dataset
+        self.path, self.dataset = path, dataset
         self.frames = len(frames_in(dataset))
         self._declare(path, dataset.Rows, dataset.Columns, self.frames)
         self.series = str(dataset.get("SeriesInstanceUID") or "")
@@ -92,20 +97,37 @@ class Dicom(Source):
     def read(self, frame: int, *, colour: bool, window: Window | None) -> Picture:
         dataset = self.dataset
         values = frame_values(dataset, frame)
+        burned_in = _BURNED_IN * (dataset.get("BurnedInAnnotation") == "YES")
         if values.ndim == 3:
-            return Picture(values if colour else to_grey(values), is_colour=shows_colour(values))
-        factor = to_suv(dataset, frame) if dataset.get("Modality") == "PT" else 1
+            return Picture(values if colour else to_grey(values), caveat=burned_in, is_colour=shows_colour(values))
+        factor = to_suv(dataset, frame, self._series_start()) if dataset.get("Modality") == "PT" else 1
         if window and factor is None:
             raise ValueError("the study's window is in SUV, and this file lacks the weight, dose or times for that")
         picture = windowed(values * (factor or 1), window) if window else self._shown(values, frame, factor or 1)
         values = picture.values
         if is_inverted(dataset):
             values = sum(picture.window or (float(values.min()), float(values.max()))) - values
-        return Picture(values, picture.window, caveat=NOT_IN_SUV * (not factor))
+        return Picture(values, picture.window, caveat=burned_in if factor else NOT_IN_SUV)
 
     def read_mask(self, image: Source, frame: int) -> NDArray[Any]:
         values = pixels.pixel_array(self.dataset, index=frame)
         return values.max(axis=2) if values.ndim == 3 else values
+
+    def scan_area(self) -> NDArray[np.bool_] | None:
+        area = np.zeros(self.shape, bool)
+        for region in self.dataset.get("SequenceOfUltrasoundRegions") or ():
+            x0, y0, x1, y1 = (region.get(f"RegionLocation{end}") for end in ("MinX0", "MinY0", "MaxX1", "MaxY1"))
+            if region.get("RegionSpatialFormat") == _2D_TISSUE and None not in (x0, y0, x1, y1):
+                if x1 > self.shape[1] or y1 > self.shape[0]:  # The picture was cropped or shrunk since.
+                    return None
+                area[y0 : y1 + 1, x0 : x1 + 1] = True
+        return area if area.any() else None
+
+    def _series_start(self) -> datetime | None:
+        """Only a series that bears a later time than its slices needs them all read."""
+        if is_reprocessed(self.dataset):
+            return _start_in(self.path.parent, self.series, self.path.parent.stat().st_mtime_ns)
+        return None
 
     def position(self, frame: int) -> float:
         if (plane := plane_of(self.dataset, frame)) is None:
@@ -114,7 +136,7 @@ class Dicom(Source):
 
     def _shown(self, values: NDArray[np.float32], frame: int, factor: float) -> Picture:
         voi = of_frame(self.dataset, frame, "FrameVOILUTSequence")
-        if tables := self.dataset.get("VOILUTSequence"):
+        if tables := voi.get("VOILUTSequence") or self.dataset.get("VOILUTSequence"):
             return _looked_up(values, tables[0], is_little_endian=self.dataset.original_encoding[1] is not False)
         centre, width = (np.ravel(voi.get(name) or 0).astype(float)[0] for name in ("WindowCenter", "WindowWidth"))
         function = voi.get("VOILUTFunction") or "LINEAR"
@@ -128,6 +150,12 @@ class Dicom(Source):
         return windowed(values * factor if factor != 1 else values, (float(low * factor), float(high * factor)))
 
 
+@lru_cache(maxsize=4)
+def _start_in(folder: Path, series: str, version: int) -> datetime | None:
+    files = (file for file in folder.iterdir() if read_header(file).series == series)
+    return scan_start(read_dataset(file, header_only=True) for file in files)
+
+
 def _looked_up(values: NDArray[np.float32], table: Dataset, *, is_little_endian: bool) -> Picture:
     """pydicom's own wraps the indices of a long table of 8-bit entries."""
     count, first, bits = table.LUTDescriptor
@@ -137,6 +165,22 @@ def _looked_up(values: NDArray[np.float32], table: Dataset, *, is_little_endian:
         entries = np.frombuffer(entries, "u1" if is_packed else "<u2" if is_little_endian else ">u2")
     indices = np.rint(values).astype(np.int32) - first
     return Picture(np.ravel(entries)[: count or None].astype(np.float32).take(indices, mode="clip"), (0, 2**bits - 1))
+
+
+def _without_padding(stored: NDArray[Any], dataset: Dataset) -> NDArray[Any]:
+    """Padding becomes the darkest true value, unless it is nearly that already."""
+    ends = [dataset.get(name) for name in ("PixelPaddingValue", "PixelPaddingRangeLimit")]
+    if not isinstance(ends[0], int):
+        return stored
+    padding = np.array([end for end in ends if isinstance(end, int)]).astype(stored.dtype)  # Writers mix up the sign.
+    is_padding = (stored >= padding.min()) & (stored <= padding.max())
+    if is_padding.all() or not is_padding.any():
+        return stored
+    low, high = (float(extreme(stored[~is_padding])) for extreme in (np.min, np.max))
+    darkness = padding.max() - high if is_inverted(dataset) else low - padding.min()
+    if low < padding[0] < high or 0 <= darkness <= (high - low) / 4:
+        return stored
+    return np.where(is_padding, high if is_inverted(dataset) else low, stored)
 
 
 def _modality_values(stored: NDArray[Any], transform: Dataset) -> NDArray[np.float32]:

@@ -1,5 +1,6 @@
 """What a layout needs to know about a DICOM file without decoding it."""
 
+import re
 import warnings
 from collections import defaultdict
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ import numpy as np
 _PLACEHOLDER_IDS = {"", "0", "anon", "anonymous", "anonymized", "anonymised", "none", "removed", "unknown"}
 _MASK_MODALITIES = ("SEG", "RTSTRUCT")
 _FLAT_MODALITIES = {"CR", "DX", "IO", "MG", "PX", "RF", "RG", "RTIMAGE", "US", "XA"}  # Even where they give a position.
+_DOSE_SCREEN = re.compile(r"dose[ _](report|info|record|summary|sheet)|patient protocol", re.IGNORECASE)
 _SAME_DIRECTION = 1e-2  # In direction cosines, which scanners round differently from slice to slice.
 _FEWEST_SLICES = 3
 
@@ -33,6 +35,7 @@ class Header:
     position_mm: tuple[float, ...] = ()
     directions: tuple[float, ...] = ()  # Of a row, then of a column.
     is_localizer: bool = False
+    unfit: str = ""  # Why it is no picture of a patient to learn from.
     marks: frozenset[str] = frozenset()  # For a SEG or an RTSTRUCT, the series and instances that it refers to.
 
     @property
@@ -73,6 +76,7 @@ def read_header(path: Path) -> Header:
                 position_mm=_numbers(dataset.get("ImagePositionPatient"), 3),
                 directions=_numbers(dataset.get("ImageOrientationPatient"), 6),
                 is_localizer="LOCALIZER" in (dataset.get("ImageType") or ()),
+                unfit=_unfit(dataset, kind, modality),
                 marks=_references(dataset, modality),
             )
     except Exception:  # Reading it as an image then says what is wrong.
@@ -96,6 +100,16 @@ def stack_slices(headers: Mapping[Path, Header]) -> list[Series]:
         if len(set(heights_mm.round(3))) >= _FEWEST_SLICES:
             volumes.append(tuple(file for _, file in sorted(zip(heights_mm, stack, strict=True))))
     return volumes
+
+
+def _unfit(dataset: Any, kind: Any, modality: str) -> str:
+    if modality == "RTDOSE":
+        return "is a dose grid"
+    if dataset.get("PresentationIntentType") == "FOR PROCESSING" or (kind and "For Processing" in kind.name):
+        return "is a raw image, for processing"
+    is_screen = "SCREEN SAVE" in (dataset.get("ImageType") or ()) and modality in ("CT", "MR", "NM", "PT")
+    is_report = _DOSE_SCREEN.search(str(dataset.get("SeriesDescription") or ""))
+    return "is a dose report or another saved screen" if is_screen or is_report else ""
 
 
 def _are_parallel(one: Header, other: Header) -> bool:

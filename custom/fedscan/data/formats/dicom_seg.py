@@ -1,19 +1,25 @@
-"""Masks from DICOM SEG files."""
+"""DICOM SEG files. Frames are decoded one at a time, and may be laid out in ways that highdicom refuses."""
 
+import zlib
 from collections import defaultdict
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
-from pydicom import Dataset, pixels
+from pydicom import Dataset, encaps, pixels
 
 from fedscan.data.case import UnusableFile
-from fedscan.data.formats.dicom import Dicom, of_frame, plane_of, read_dataset
+from fedscan.data.formats.dicom import Dicom, frames_in, of_frame, plane_of, read_dataset
 from fedscan.data.formats.source import Source, wrong_size
+from fedscan.data.regions import Mask
+from fedscan.data.volumes.placing import place_slice
+from fedscan.data.volumes.volume import Plane, normal_of
 
 _ABNORMAL_CATEGORIES = {"49755003", "M-01000"}  # "Morphologically abnormal structure", in SNOMED CT and RT.
-_SAME_PLANE_MM = 0.2
+_DEFLATED_FRAMES = "1.2.840.10008.1.2.8.1"
+_LESION = "1"  # As the one class of a binary mask is called.
 
 
 def open_dicom(path: Path) -> Dicom:
@@ -21,63 +27,123 @@ def open_dicom(path: Path) -> Dicom:
     return (DicomSeg if dataset.get("Modality") == "SEG" else Dicom)(path, dataset)
 
 
+class SegFrames:
+    """What each frame of a SEG marks, as (X, Y), and which images it refers to."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset, self._is_label_map = dataset, dataset.SegmentationType == "LABELMAP"
+        self._background = dataset.get("PixelPaddingValue", 0) if self._is_label_map else None
+        self.segments = {int(item.SegmentNumber): item for item in dataset.SegmentSequence}
+        self.segments.pop(self._background, None)  # type: ignore[arg-type]
+
+    def name_of(self, number: int) -> str:
+        return str(self.segments.get(number, {}).get("SegmentLabel") or f"segment {number}")
+
+    def numbers_in(self, frame: int) -> list[int]:
+        if self._is_label_map:
+            found = np.flatnonzero(np.bincount(self._values(frame).ravel("K"))).tolist()
+            return [number for number in found if number != self._background]
+        identification = of_frame(self._dataset, frame, "SegmentIdentificationSequence")
+        if "ReferencedSegmentNumber" not in identification and len(self.segments) == 1:
+            return list(self.segments)
+        return [int(identification.ReferencedSegmentNumber)]
+
+    def marked(self, frame: int, number: int) -> Mask:
+        values = self._values(frame)
+        return values == number if self._is_label_map else values > self._threshold
+
+    def references(self, frame: int) -> dict[str, list[int]]:
+        """Each image's frames, from 0. With none, it means every frame."""
+        derivation = of_frame(self._dataset, frame, "DerivationImageSequence")
+        return {
+            image.ReferencedSOPInstanceUID: (
+                np.ravel(image.get("ReferencedFrameNumber") or []).astype(int) - 1
+            ).tolist()
+            for image in (derivation.get("SourceImageSequence", []) if derivation is not self._dataset else [])
+        }
+
+    @cached_property
+    def _threshold(self) -> float:
+        """Some writers store 0 and 1 as fractions of 255."""
+        is_fraction = self._dataset.SegmentationType == "FRACTIONAL"
+        if is_fraction and any(self._values(frame).max() > 1 for frame in frames_in(self._dataset)):
+            return float(self._dataset.MaximumFractionalValue) / 2
+        return 0
+
+    def _values(self, frame: int) -> NDArray[Any]:
+        dataset = self._dataset
+        syntax, count = dataset.file_meta.TransferSyntaxUID, dataset.Rows * dataset.Columns
+        if syntax == _DEFLATED_FRAMES:
+            packed = encaps.get_frame(dataset.PixelData, frame, number_of_frames=len(frames_in(dataset)))
+            data, start = zlib.decompressobj(-zlib.MAX_WBITS).decompress(packed, 2 * count), 0
+        elif dataset.BitsAllocated == 1 and not syntax.is_encapsulated:
+            data, start = dataset.PixelData, frame * count  # Such a frame need not start at a whole byte.
+        else:
+            return pixels.pixel_array(dataset, index=frame).T
+        if dataset.BitsAllocated == 1:
+            bits = np.frombuffer(data, np.uint8)[start // 8 : (start + count + 7) // 8]
+            values = np.unpackbits(bits, bitorder="little")[start % 8 :]
+        else:
+            values = np.frombuffer(data, f"<u{dataset.BitsAllocated // 8}")
+        return values[:count].reshape(dataset.Rows, dataset.Columns).T
+
+
+def no_references(path: Path) -> UnusableFile:
+    return UnusableFile(path, "SEG does not say which images it marks", "Export it again with its references.")
+
+
 class DicomSeg(Dicom):
+    """A SEG as the mask of one 2D image at a time."""
+
     is_series_mask = True
 
     def __init__(self, path: Path, dataset: Dataset) -> None:
         super().__init__(path, dataset)
-        self._path = path
-        # Where a file outlines organs as well as lesions, only the lesions count.
-        lesions = {segment.SegmentNumber for segment in dataset.SegmentSequence if _is_abnormal(segment)}
-        self._lesions = list(lesions or {segment.SegmentNumber for segment in dataset.SegmentSequence} - {0})
+        self._frames = SegFrames(dataset)
+        self._lesions = {number for number, segment in self._frames.segments.items() if _is_abnormal(segment)}
         self._planes = [plane_of(dataset, frame) for frame in range(self.frames)]
-        self._referring: dict[tuple[str, int], list[int]] = defaultdict(list)
-        self._placed = []  # Frames that only their position ties to an image.
-        for frame in range(self.frames):
-            segment = of_frame(dataset, frame, "SegmentIdentificationSequence").get("ReferencedSegmentNumber")
-            if segment is None or segment in self._lesions:
-                derivation = of_frame(dataset, frame, "DerivationImageSequence")
-                images = derivation.get("SourceImageSequence", []) if derivation is not dataset else []
-                for image in images:
-                    for number in np.ravel(image.get("ReferencedFrameNumber") or 1).astype(int).tolist():
-                        self._referring[image.ReferencedSOPInstanceUID, number - 1].append(frame)
-                if not images:
-                    self._placed.append(frame)
-        if any(self._planes[frame] is None for frame in self._placed):
-            raise UnusableFile(path, "SEG does not say which images it marks", "Export it again with its references.")
+        self._references = list(map(self._frames.references, range(self.frames)))
 
-    def read_mask(self, image: Source, frame: int) -> NDArray[np.bool_]:
+    def read_segments(self, image: Source, frame: int) -> dict[str, Mask]:
+        """Segments coded as abnormal are one class, and the only one. Without any, each is a class of its own."""
         if not isinstance(image, Dicom):
-            raise UnusableFile(self._path, "a SEG can mark only DICOM images", "Give a mask in the image's format.")
-        plane, shape = plane_of(image.dataset, frame), (image.dataset.Rows, image.dataset.Columns)
-        referring = self._referring.get((image.dataset.SOPInstanceUID, frame), [])
-        mask = np.zeros(shape, bool)
-        for ours in referring + [ours for ours in self._placed if _is_same_plane(self._planes[ours], plane)]:
-            marked, own = self._marked(ours), self._planes[ours]
-            if own is not None and plane is not None:  # A SEG may be cropped, flipped or of another resolution.
-                to_own = np.linalg.pinv(own[1:].T) @ np.stack([plane[1], plane[2], plane[0] - own[0]], axis=1)
-                flags = cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP
-                marked = cv2.warpAffine(marked.astype(np.uint8), to_own, shape[::-1], flags=flags) > 0
-            if marked.shape != shape:
-                raise wrong_size(self._path, marked.shape, shape)
-            mask |= marked
-        return mask
+            raise UnusableFile(self.path, "a SEG can mark only DICOM images", "Give a mask in the image's format.")
+        plane, size = plane_of(image.dataset, frame), image.shape[::-1]
+        masks: dict[str, Mask] = defaultdict(lambda: np.zeros(size, bool))
+        for ours in self._marking(image.dataset, frame, plane):
+            for number in (n for n in self._frames.numbers_in(ours) if n in self._lesions or not self._lesions):
+                marked, own = self._frames.marked(ours, number), self._planes[ours]
+                if own is not None and plane is not None:
+                    marked = place_slice(marked, own, plane, size)
+                if marked.shape != size:
+                    raise wrong_size(self.path, marked.shape[::-1], image.shape)
+                masks[_LESION if self._lesions else self._frames.name_of(number).strip().lower()] |= marked
+        return {name: np.ascontiguousarray(mask.T) for name, mask in masks.items()}
 
-    def _marked(self, frame: int) -> NDArray[np.bool_]:
-        values, kind = pixels.pixel_array(self.dataset, index=frame), self.dataset.SegmentationType
-        if kind == "LABELMAP":
-            return np.isin(values, self._lesions)
-        return values > (self.dataset.MaximumFractionalValue / 2 if kind == "FRACTIONAL" else 0)
+    def _marking(self, image: Dataset, frame: int, plane: Plane | None) -> list[int]:
+        """By position where there is one, since references are often stale, or list every slice."""
+        referring = [
+            ours
+            for ours, images in enumerate(self._references)
+            if image.SOPInstanceUID in images and frame in (images[image.SOPInstanceUID] or [frame])
+        ]
+        planes = [own for own in self._planes if own is not None]
+        spaces = {item.get("FrameOfReferenceUID") for item in (self.dataset, image)} - {None, ""}
+        if plane is None or len(planes) < self.frames or len(spaces) > 1:
+            if not all(self._references) or any(len(self._references[ours]) > 1 for ours in referring):
+                raise no_references(self.path)
+            return referring
+        normal, measures = normal_of(plane), of_frame(image, frame, "PixelMeasuresSequence")
+        if any(abs(normal_of(own) @ normal) < 0.99 for own in planes[:1]):
+            raise UnusableFile(self.path, "SEG's planes cross the image's", "Use whole volumes, or export it again.")
+        step = abs(float(measures.get("SpacingBetweenSlices") or measures.get("SliceThickness") or 1))
+        distances = np.abs(np.array([own[0] - plane[0] for own in planes]) @ normal - 1e-3 * step)
+        # Slices may overlap, so a frame that names just one other slice is never this one's.
+        is_anothers = [len(images) == 1 and image.SOPInstanceUID not in images for images in self._references]
+        reach = np.where(is_anothers, min(0.2, step / 2), step / 2)
+        return np.flatnonzero((distances < reach) & (distances < distances.min() + 0.1 * step)).tolist()
 
 
 def _is_abnormal(segment: Dataset) -> bool:
-    return any(
-        code.CodeValue in _ABNORMAL_CATEGORIES for code in segment.get("SegmentedPropertyCategoryCodeSequence", [])
-    )
-
-
-def _is_same_plane(first: NDArray[np.float64] | None, second: NDArray[np.float64] | None) -> bool:
-    if first is None or second is None:
-        return False
-    normal = np.cross(second[1], second[2])
-    return bool(abs((first[0] - second[0]) @ normal) < _SAME_PLANE_MM * np.linalg.norm(normal))
+    codes = segment.get("SegmentedPropertyCategoryCodeSequence", [])
+    return any((code.get("CodeValue") or code.get("LongCodeValue")) in _ABNORMAL_CATEGORIES for code in codes)

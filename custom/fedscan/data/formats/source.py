@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,13 @@ class Picture:
     is_colour: bool = False  # Much of the file is in colour, whether or not it was read so.
 
 
+class Palette(NamedTuple):
+    """An indexed picture's pixels, and each index's red, green and blue."""
+
+    indices: NDArray[np.uint8]
+    colours: NDArray[np.uint8]
+
+
 class Source(ABC):
     """An open file. Opening it checks the size that it declares, and need decode nothing."""
 
@@ -32,7 +39,6 @@ class Source(ABC):
     is_one_patient = True  # False for a file of records.
     is_series_mask = False  # It marks slices in many files, as a DICOM SEG does.
     is_lossy = False
-    has_colours = False  # As a mask, it has a palette or several channels.
     series = ""
     modality = ""  # In lower case.
     axes = ""  # A volume's orientation.
@@ -41,12 +47,20 @@ class Source(ABC):
     def read(self, frame: int, *, colour: bool, window: Window | None) -> Picture: ...
 
     def read_mask(self, image: "Source", frame: int) -> NDArray[Any]:
-        """How strongly this file marks each pixel of that frame of the image."""
+        """This file's value at each pixel of that frame of the image, or its red, green and blue."""
         return self.read(frame, colour=False, window=None).values
 
-    def read_classes(self, frame: int, marked: NDArray[np.bool_]) -> tuple[NDArray[Any], dict[int, str]]:
-        """A coloured mask's value at each marked pixel, and a name for each value that stands for a colour."""
+    def read_segments(self, image: "Source", frame: int) -> dict[str, NDArray[np.bool_]]:
+        """What a mask of a whole series marks on that frame of the image, by name."""
         raise NotImplementedError
+
+    def scan_area(self) -> NDArray[np.bool_] | None:
+        """The pixels that hold the scan, if the file says that the rest is a screen's text and scales."""
+        return None
+
+    def read_palette(self, frame: int) -> Palette | None:
+        """A mask's, if its indices can be class numbers."""
+        return None
 
     def _declare(self, path: Path, rows: int, columns: int, frames: int = 1) -> None:
         if rows * columns > MAX_PIXELS or rows * columns * frames > MAX_VOXELS:

@@ -46,6 +46,12 @@ def scan_start(slices: Iterable[Dataset]) -> datetime | None:
     return None
 
 
+def is_reprocessed(dataset: Dataset) -> bool:
+    with suppress(*_INCOMPLETE):
+        return scan_start([dataset]) != _moment(dataset, "Series")
+    return False
+
+
 def _per_becquerel(dataset: Dataset, start: datetime | None) -> float:
     drug = dataset.RadiopharmaceuticalInformationSequence[0]
     weight, dose = float(dataset.PatientWeight), float(drug.RadionuclideTotalDose)

@@ -8,7 +8,7 @@ import numpy as np
 from pydicom import Dataset
 
 from fedscan.data.formats.dicom import read_dataset
-from fedscan.data.regions import Mask
+from fedscan.data.regions import Mask, flip_inside
 from fedscan.data.volumes.series import headers_of
 from fedscan.data.volumes.structures import Structure, layers_of, of_another_scan
 from fedscan.data.volumes.volume import LPS_TO_RAS, Grid, LabelLayer, Plane, Points, Volume
@@ -23,19 +23,7 @@ class _Contour(NamedTuple):
         return self.outline
 
     def paint(self, canvas: Mask, plane: Plane) -> None:
-        """Flips each pixel whose centre is inside, so that a contour within another is a hole."""
-        x, y = np.round((self.outline - plane[0]) @ np.linalg.pinv(plane[1:]), 6).T
-        rows = np.ceil(y).clip(0, canvas.shape[1]).astype(int)
-        first, counts = np.minimum(rows, np.roll(rows, -1)), np.abs(rows - np.roll(rows, -1))
-        if not counts.any():
-            return
-        edge = np.repeat(np.arange(len(x)), counts)
-        row, end = first[edge] + np.arange(len(edge)) - (counts.cumsum() - counts)[edge], (edge + 1) % len(x)
-        crossing = x[edge] + (row - y[edge]) * (x[end] - x[edge]) / (y[end] - y[edge])
-        column = np.ceil(crossing).clip(0, canvas.shape[0]).astype(int)
-        flips = np.zeros((np.ptp(column) + 1, np.ptp(row) + 1), bool)
-        np.logical_xor.at(flips, (column - column.min(), row - row.min()), True)
-        canvas[column.min() : column.max(), row.min() : row.max() + 1] ^= np.logical_xor.accumulate(flips)[:-1]
+        flip_inside(canvas, *np.round((self.outline - plane[0]) @ np.linalg.pinv(plane[1:]), 6).T)
 
 
 def read_rtstruct(path: Path, dataset: Dataset, volume: Volume) -> Iterator[LabelLayer]:

@@ -5,7 +5,6 @@ import numpy as np
 from fedscan.artifacts.model import ENSEMBLE_MODEL, OWN_MODEL, as_ensemble, load_model
 from fedscan.artifacts.results import ALONE, ENSEMBLE, GENERATED, OWN, POOLED, alone
 from fedscan.artifacts.weights import load_weights, save_weights
-from fedscan.config.stages import TRIAL_MODELS
 from fedscan.federation.client.session import Aggregate, Outcome, SiteSession
 from fedscan.federation.messages import (
     MEMBER,
@@ -117,5 +116,5 @@ def _train_with_generated(session: SiteSession) -> Scores:
     data = SiteDataModule(task, [session.index])
     data.train_set = session.data.train_set.joined_by(list(filter(None, samples)))
     scores = _train_baseline(session, GENERATED, LocalTrainer(data, context.name, session.is_stopped))
-    session.save_model(home / TRIAL_MODELS[context.stage.trial])
+    session.save_model(session.saved_models[GENERATED])
     return scores

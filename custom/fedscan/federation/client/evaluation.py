@@ -12,24 +12,21 @@ from fedscan.artifacts.model import (
 )
 from fedscan.artifacts.results import ALONE, GLOBAL, OWN, RESULTS_FILE, UNPRUNED, alone
 from fedscan.artifacts.weights import load_weights, save_weights
-from fedscan.federation.client.session import Aggregate, Outcome, SiteSession
+from fedscan.data.training_record import record_test
+from fedscan.federation.client.session import Aggregate, Outcome, SiteSession, validation_of
 from fedscan.federation.messages import (
     CloseRequest,
     ModelsRequest,
     Response,
     RoundRequest,
-    ScoresResponse,
     SummariseRequest,
     SummariseResponse,
+    TestResponse,
     UpdateRequest,
 )
 from fedscan.metrics.summable import CaseCounts, Counts, part_of
 from fedscan.strategies import strategy_of
 from fedscan.tasks.dataset import CaseDataset
-from fedscan.training import loops
-from fedscan.training.datamodule import SiteDataModule
-
-_VALIDATION = "validation"  # The own model's answers there, for choosing its threshold.
 
 
 def average_norms(session: SiteSession, request: UpdateRequest, average: Aggregate) -> Outcome[Response]:
@@ -39,7 +36,7 @@ def average_norms(session: SiteSession, request: UpdateRequest, average: Aggrega
     return Outcome(Response(), session.task.local_weights())
 
 
-def test(session: SiteSession, request: RoundRequest, average: Aggregate) -> Outcome[ScoresResponse]:
+def test(session: SiteSession, request: RoundRequest, average: Aggregate) -> Outcome[TestResponse]:
     study, task, folder, models = session.study, session.task, session.context.paths.results, {}
     if (folder / UNPRUNED_MODEL).exists():
         session.load_weights(load_model(folder / UNPRUNED_MODEL)[1])
@@ -59,13 +56,12 @@ def test(session: SiteSession, request: RoundRequest, average: Aggregate) -> Out
     task.setup_site(session.context.name, session.data.train_set)
     session.save_model(folder / OWN_MODEL)
     models[OWN] = session.test(OWN)
-    if task.metric and task.metric.has_threshold:
-        session.remember(_VALIDATION, loops.test(task, SiteDataModule(task, [session.index], test_split="validation")))
     if not session.context.stage.fold:
         findings = [str(issue) for issue in session.findings if not session.context.stage.trial]
         pictures = task.illustrate(session.data.test_set, session.recall(OWN).values)
         Gallery(site=session.context.name, findings=findings, pictures=pictures).write(folder / GALLERY_FILE)
-    return Outcome(ScoresResponse(models=models))
+    looks = record_test(f"{session.context.job.run}-{study.rounds}", session.index.of_split("test"))
+    return Outcome(TestResponse(models=models, looks=looks))
 
 
 def tally(session: SiteSession, request: ModelsRequest, _: Aggregate) -> Outcome[Response]:
@@ -80,28 +76,34 @@ def tally(session: SiteSession, request: ModelsRequest, _: Aggregate) -> Outcome
     tallies: Counts = {}
     for model in request.models:
         tallies |= counts(model, session.data.test_set, draws=":" not in model)  # Not for each site's at every other.
-    if session.task.metric and session.task.metric.has_threshold:
-        tallies |= counts(_VALIDATION, session.data.validation_set, draws=False)
+    for model in _with_thresholds(session, request):
+        tallies |= counts(validation_of(model), session.data.validation_set, draws=False)
     return Outcome(Response(), tallies)
 
 
 def summarise(session: SiteSession, request: SummariseRequest, average: Aggregate) -> Outcome[SummariseResponse]:
-    """Turns the summed counts into finished scores, and gives the site's model its threshold."""
+    """Turns the summed counts into finished scores, and gives each saved model its threshold."""
     task, response = session.task, SummariseResponse()
     summed = {name: (mean * average.contributors).round(6) for name, mean in average.weights.items()}
-    plain = task.metric
-    if plain and plain.has_threshold:
-        task.threshold = plain.choose_threshold(part_of(summed, f"{_VALIDATION}/exact/"))
-        card_file = session.context.paths.results / OWN_MODEL / CARD_FILE
+    plain, metrics = task.metric, {}
+    for model in _with_thresholds(session, request):
+        assert plain
+        task.threshold = plain.choose_threshold(part_of(summed, f"{validation_of(model)}/exact/"))
+        card_file, metrics[model] = session.saved_models[model] / CARD_FILE, task.metric
         ModelCard.read(card_file).model_copy(update={"threshold": task.threshold}).write(card_file)
-        response.models[OWN] = session.recall(OWN).estimates(session.min_cases)
+        response.models[model] = session.recall(model).estimates(session.min_cases)
     if request.summariser == session.context.name:
         for model in request.models:
-            metric = task.metric if model == OWN else plain
+            metric = metrics.get(model, plain)
             assert metric
             response.together[model] = metric.summary(part_of(summed, f"{model}/"), session.min_cases)
     task.threshold = None
     return Outcome(response)
+
+
+def _with_thresholds(session: SiteSession, request: ModelsRequest) -> list[str]:
+    metric = session.task.metric
+    return [model for model in request.models if model in session.saved_models and metric and metric.has_threshold]
 
 
 def close(session: SiteSession, request: CloseRequest, _: Aggregate) -> Outcome[Response]:

@@ -1,24 +1,28 @@
 """What the handlers of a study's steps work on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Generic, NamedTuple
 
 from fedscan.artifacts.checkpoints import Checkpoints
-from fedscan.artifacts.model import save_model
+from fedscan.artifacts.model import ENSEMBLE_MODEL, GLOBAL_MODEL, OWN_MODEL, UNPRUNED_MODEL, save_model
 from fedscan.artifacts.plan import Plan
+from fedscan.artifacts.results import ENSEMBLE, GENERATED, GLOBAL, OWN, UNPRUNED
 from fedscan.artifacts.weights import Weights, load_weights, save_weights
+from fedscan.config.stages import TRIAL_MODELS
 from fedscan.config.study import Study
-from fedscan.data.case import DataIssue
-from fedscan.data.index import DatasetIndex
+from fedscan.data.case import DataIssue, Split
+from fedscan.data.index import DatasetIndex, OpenQuestions
 from fedscan.data.manifest import write_findings, write_manifest
+from fedscan.data.training_record import MANIFEST_FILE, record_run
 from fedscan.errors import DataError, RunError
 from fedscan.federation.client.privacy_ledger import PrivacyLedger
-from fedscan.federation.client.resume_guard import refuse_changes
+from fedscan.federation.client.resume_guard import ResumeGuard
 from fedscan.federation.context import SiteContext
 from fedscan.federation.job import start_file
+from fedscan.federation.simulation.shared_images import with_shared
 from fedscan.federation.steps import R
 from fedscan.files import write_atomically
 from fedscan.layouts import index_dataset
@@ -34,6 +38,10 @@ from fedscan.training.starting import starting_weights
 from fedscan.training.trainer import LocalTrainer
 
 _LOCAL = "local/"  # Marks the network's tensors among the optimiser's in a checkpoint.
+
+
+def validation_of(model: str) -> str:
+    return f"validation:{model}"
 
 
 class Aggregate(NamedTuple):
@@ -62,15 +70,17 @@ class SiteSession:
         self.kind, paths = task_kind(context.stage.study.task), context.paths
         use_threads(context.threads)
         use_gpus(None if context.is_simulated else context.site_file.gpus)
-        self.index = self.index_of(context.name)
+        self.checkpoints = Checkpoints(paths.state)  # One for each local round.
+        began = ResumeGuard.of_run_under_way(paths.state, has_trained=bool(self.checkpoints.rounds()))
+        self.index = self.index_of(context.name, began.splits() if began else None)
         write_findings(paths.results / "findings.csv", self.index.findings)
         self.training_cases = len(self.index.of_split("train"))
         if not self.training_cases:
             raise self._nothing_to_train_on()
-        self.checkpoints = Checkpoints(paths.state)  # One for each local round.
-        has_trained = bool(self.checkpoints.rounds())
-        refuse_changes(paths.state / "run.json", context.stage.study, self.index, has_trained=has_trained)
-        write_manifest(paths.results / "manifest.csv", self.index.cases)
+        if began:
+            began.refuse_changes(context.stage.study, self.index, began_in_format_1=context.job.began_in_format_1)
+        ResumeGuard.of(context.stage.study, self.index).save(paths.state)
+        write_manifest(paths.results / MANIFEST_FILE, self.index.cases)
         self._plan_file = paths.state / "plan.json"
         self._local_round_in_memory: int | None = None
 
@@ -116,11 +126,26 @@ class SiteSession:
     def findings(self) -> list[DataIssue]:
         return [*self.index.findings, *self.index.structures_outside(self.task.target)]
 
-    def index_of(self, site: str) -> DatasetIndex:
-        study = self.context.stage.study
+    def index_of(self, site: str, kept: Mapping[str, Split] | None = None) -> DatasetIndex:
+        context, study = self.context, self.context.stage.study
         cohort, inference = study.cohort, self.kind.inference(study)
-        index = index_dataset(self.context.dataset(site), cohort)
+        try:
+            index = index_dataset(context.dataset(site), cohort, kept)
+        except OpenQuestions as error:
+            if context.is_simulated:
+                raise
+            cause = error.questions[0].cause  # Only this fixed phrase may leave.
+            raise RunError(
+                f"its data leaves a question open ({cause}). 'fedscan check' there has the answer."
+            ) from None
+        if simulation := context.job.simulation:
+            index = with_shared(index, simulation.shared_at(context.stage.fold, site), may_move=not kept)
         return index.suited_to(lambda item: self.kind.require(item, cohort, inference))
+
+    def commit_to_splits(self) -> None:
+        """Training is about to begin."""
+        self.index.pin()
+        record_run(self.context.model_run, self.context.name, self.index.assigned)
 
     def starting_weights(self) -> Weights:
         """Read again each time, so that the site does not hold them all through the run."""
@@ -162,12 +187,29 @@ class SiteSession:
 
     def save_model(self, folder: Path, weights: Weights | None = None) -> None:
         only_site = self.context.name if self.kind.serves_one_site(self.study) else None
-        card = self.task.card.model_copy(update={"synthetic": self.context.job.is_synthetic, "only_site": only_site})
-        save_model(folder, card, weights or self.task.weights())
+        own = {"synthetic": self.context.job.is_synthetic, "only_site": only_site, "run": self.context.model_run}
+        save_model(folder, self.task.card.model_copy(update=own), weights or self.task.weights())
+
+    @property
+    def saved_models(self) -> dict[str, Path]:
+        """The folder of each model that a user can take away, if the run has made it."""
+        context, results = self.context, self.context.paths.results
+        folders = {OWN: OWN_MODEL, GLOBAL: GLOBAL_MODEL, UNPRUNED: UNPRUNED_MODEL, ENSEMBLE: ENSEMBLE_MODEL}
+        saved = {model: results / folder for model, folder in folders.items()}
+        if trial := context.stage.trial:
+            saved[GENERATED] = context.at(context.stage.fold).paths.results / TRIAL_MODELS[trial]
+        return saved
 
     def test(self, model: str, task: Task | None = None) -> Scores:
-        """Scores the network on the test cases, and remembers its answers under that name."""
-        return self.remember(model, loops.test(task or self.task, self.data)).estimates(self.min_cases)
+        """Scores the network on the test cases, and remembers its answers under that name.
+
+        A model that is saved also answers the validation cases, for its threshold.
+        """
+        task = task or self.task
+        if model in self.saved_models and task.metric and task.metric.has_threshold:
+            validation = SiteDataModule(task, [self.index], test_split="validation")
+            self.remember(validation_of(model), loops.test(task, validation))
+        return self.remember(model, loops.test(task, self.data)).estimates(self.min_cases)
 
     def remember(self, model: str, predictions: CasePredictions) -> CasePredictions:
         save_weights(self.stored("answers", model), predictions.values)

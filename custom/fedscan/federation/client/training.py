@@ -62,6 +62,7 @@ def adopt_plan(session: SiteSession, request: PlanRequest, _: Aggregate) -> Outc
     refuse_unfit_network(task)
     write_findings(session.context.paths.results / "findings.csv", session.findings)
     session.data.prepare_splits()
+    session.commit_to_splits()
     return Outcome(PlanResponse(start_checksum=checksum, privacy=ledger.spending() if ledger else None))
 
 

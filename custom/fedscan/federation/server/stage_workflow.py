@@ -43,6 +43,7 @@ class StageWorkflow:
             simulated=context.is_simulated,
             synthetic=context.job.is_synthetic,
             preflight=context.job.preflight,
+            copies_across_sites=context.job.simulation.copies() if context.job.simulation else None,
         )
         self.present: list[str] = []
         self.quorum = 1
@@ -74,8 +75,21 @@ class StageWorkflow:
         self._sharing = [site for site, response in members.items() if response.shares_own_model]
         results.sites |= {site: SiteResults(data=r.summary, privacy=r.privacy) for site, r in members.items()}
         results.rounds = self.history.rewind({site: response.held_rounds for site, response in members.items()})
+        self._refuse_empty_splits()
         self._plan()
         self._publish()
+
+    def _refuse_empty_splits(self) -> None:
+        """A generator is not validated, and a run that is under way has been let start."""
+        results = self.results
+        is_exempt = results.rounds or results.preflight or self._context.stage_name or self._study.task == "generation"
+        for split in () if is_exempt or self._study.allow_empty_splits else ("validation", "test"):
+            if not any(site.data.cases.get(split) for site in results.sites.values()):
+                raise RunError(
+                    f"No site has a {split} case. Each split needs a patient of its own, and 'fedscan check' shows how "
+                    "the cases are grouped. Add patients, answer 'split_afresh: 1' if an earlier run pinned such a "
+                    "split, or set 'allow_empty_splits: true'."
+                )
 
     def _plan(self) -> None:
         """A resumed run keeps the plan that it began with."""
@@ -273,6 +287,8 @@ class StageWorkflow:
         for name, response in responses.by_site.items():
             site = self.results.sites[name]
             site.models |= response.models
+            if isinstance(response, messages.TestResponse):
+                site.test_looks = response.looks
             if isinstance(response, messages.SummariseResponse):
                 self.results.together |= response.together
             if isinstance(response, messages.TrainAloneResponse):

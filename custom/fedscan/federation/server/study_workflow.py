@@ -114,8 +114,9 @@ class StudyWorkflow:
         results, main = self._results, self._main
         assert main.results.plan
         card = task_kind(self._study.task).model_card(self._context.stage.study, main.results.plan)
-        if OWN in results.together and GLOBAL not in results.together:
-            card.threshold = results.together[OWN].threshold
+        card.run = self._context.job.run
+        if summary := results.together.get(GLOBAL) or results.together.get(OWN):
+            card.threshold = summary.threshold
 
         def keep_released_model(site: str, result: Shareable) -> None:
             if dxo := dxo_of(result):

@@ -1,0 +1,127 @@
+"""Decides, for a dataset as a whole, which of its masks' values is the background and which is not to be scored."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from fedscan.config.answers import NONE, Answers
+from fedscan.data.cache import Cache
+from fedscan.data.case import NORMAL, Case, DataIssue, all_empty, open_question
+from fedscan.data.decoding import IndexedCase, about, decode
+from fedscan.data.mask_files import HIGHEST_CLASS_NUMBER, MaskLook
+from fedscan.data.mask_values import NO_BACKGROUND, WHITE, value_name, value_named
+
+_NEARLY_ALL = 0.9
+_EVERYTHING, _MOST_OF_IT = 0.999, 0.8  # Shares of an image.
+_VOC_VOID = WHITE, value_named("#e0e0c0")
+
+Results = list[IndexedCase | DataIssue]
+
+
+def decode_by_convention(
+    cases: Sequence[Case], cache: Cache, answers: Answers, rename: Callable[[str], str]
+) -> Results:
+    """Masks are first read with zero as their background, and again if together they show something else."""
+    issues = []
+    results = decode(cases, cache)
+    for settle in (_background, _ignored_value):
+        items = [item for item in results if isinstance(item, IndexedCase) and _is_undeclared(item.case)]
+        meaning, issue = settle(items, answers, rename) if items else ({}, None)
+        issues += [issue] if issue else []
+        if meaning:
+            cases = [_meaning(case, meaning) for case in cases]
+            results = decode(cases, cache)
+    is_settled = answers.mask_background or any(issue.answer for issue in issues)
+    return [*(results if is_settled else _without_full_masks(results)), *issues, *_all_empty(results, answers)]
+
+
+def _is_undeclared(case: Case) -> bool:
+    return bool(case.label_map and not case.label_map.structures)
+
+
+def _meaning(case: Case, meaning: dict[str, Any]) -> Case:
+    return (
+        replace(case, label_map=case.label_map._replace(**meaning)) if case.label_map and _is_undeclared(case) else case
+    )
+
+
+def _background(
+    items: Sequence[IndexedCase], answers: Answers, _: Callable[[str], str]
+) -> tuple[dict[str, Any], DataIssue | None]:
+    items = [item for item in items if item.case.label_map and not item.case.label_map.background]
+    looks = [look for item in items for look in item.mask_looks]
+    # Programs that shrink PNG files give each its own palette, and then only the colours mean anything.
+    by_colour = _have_own_palettes(looks)
+    meaning: dict[str, Any] = {"by_colour": True} if by_colour else {}
+    if given := answers.mask_background:
+        return meaning | {"background": value_named(given), "by_colour": by_colour or given.startswith("#")}, None
+    looks = [_in_colours(look) for look in looks] if by_colour else looks
+    edge, count = next(iter(Counter(look.edge for look in looks).most_common(1)), (0, 0))
+    has_zero, example = any(look.has_zero for look in looks), next(iter(items), None)
+    if not example or not edge or (has_zero and not (edge == WHITE and 2 * count > len(looks))):
+        return meaning, None
+    mask, name = example.case.masks[0], value_name(edge)
+    has_others = not all(look.is_uniform for look in looks)
+    if not has_zero and has_others and count >= _NEARLY_ALL * len(looks):
+        cause, fix = "the masks have no zero, so the value around their edges is the background", "Nothing needs doing."
+        return meaning | {"background": edge}, DataIssue(file=mask, cause=cause, fix=fix, detail=name, left_out=False)
+    if has_zero:
+        cause, fix = "the masks are white around their edges", "If black is the background, write 0."
+    else:
+        cause, fix = "the masks cover everything", f"If every value is a class, write {NONE}."
+    return meaning, open_question(mask, cause, f"mask_background: {name if name.isdecimal() else repr(name)}", fix)
+
+
+def _ignored_value(
+    items: Sequence[IndexedCase], answers: Answers, rename: Callable[[str], str]
+) -> tuple[dict[str, Any], DataIssue | None]:
+    if answers.mask_ignore:
+        value = value_named(answers.mask_ignore)
+        return {} if value == NO_BACKGROUND else {"ignore": value}, None
+    white = str(WHITE)
+    if any(_VOC_VOID in look.palette for item in items for look in item.mask_looks if white in item.structures):
+        return {"ignore": WHITE}, None
+    others = {name for item in items for name in item.structures} - {white}
+    are_numbered = all(name.isdecimal() and int(name) <= HIGHEST_CLASS_NUMBER for name in others)
+    # Several files for one case may each mark its lesion in their own way.
+    mixed = (item for item in items if white in item.structures and len(item.structures) > len(item.case.masks))
+    if are_numbered and rename(white) == white and (example := next(mixed, None)):
+        cause = "the masks hold 255 beside small class numbers, as places that are not to be scored often do"
+        fix = f"If 255 is a class, write {NONE}."
+        return {}, open_question(example.case.masks[0], cause, f"mask_ignore: {white}", fix)
+    return {}, None
+
+
+def _have_own_palettes(looks: Sequence[MaskLook]) -> bool:
+    """Whether an index changes its colour from file to file, or a colour its index."""
+    entries = {entry for look in looks for entry in look.palette}
+    colours = Counter(colour for _, colour in entries if colour)
+    repeated = {colour for look in looks for colour, n in Counter(dict(look.palette).values()).items() if n > 1}
+    return len(dict(entries)) < len(entries) or any(n > 1 and colour not in repeated for colour, n in colours.items())
+
+
+def _in_colours(look: MaskLook) -> MaskLook:
+    colours = dict(look.palette)
+    return MaskLook(colours[look.edge], 0 in colours.values(), look.is_uniform) if colours else look
+
+
+def _without_full_masks(results: Results) -> Iterator[IndexedCase | DataIssue]:
+    """Among patches of tissue, some lie wholly inside a structure, and others nearly do."""
+    shares = [item.marked_share for item in results if isinstance(item, IndexedCase)]
+    are_patches = any(_MOST_OF_IT < share < _EVERYTHING for share in shares)
+    for item in results:
+        meaning = item.case.label_map if isinstance(item, IndexedCase) else None
+        is_suspect = meaning and not (meaning.structures or meaning.background == NO_BACKGROUND or are_patches)
+        if isinstance(item, IndexedCase) and is_suspect and item.marked_share >= _EVERYTHING:
+            fix = "Export it with the background of the others. If it is right, answer 'mask_background: 0'."
+            yield about(item.case, DataIssue(file=item.case.masks[0], cause="mask covers the whole image", fix=fix))
+        else:
+            yield item
+
+
+def _all_empty(results: Results, answers: Answers) -> Iterator[DataIssue]:
+    masked = [item for item in results if isinstance(item, IndexedCase) and item.case.masks]
+    has_marks = any(item.structures for item in results if isinstance(item, IndexedCase))
+    if len(masked) > 1 and not (has_marks or answers.all_normal or all(item.case.label == NORMAL for item in masked)):
+        yield all_empty(masked[0].case.masks[0])

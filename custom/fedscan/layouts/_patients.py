@@ -1,0 +1,146 @@
+"""Finds whose each case is, in its folders and its name, where no table or header says."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from fedscan.config.answers import NONE
+from fedscan.data.case import LESION_LABELS, NORMAL, Case, DataIssue, open_question
+from fedscan.data.folder import FEWEST_PATIENT_FOLDERS, Folder
+from fedscan.data.images import stem_of
+from fedscan.data.naming import CHANNEL_WORD, IMAGE_WORDS
+from fedscan.layouts._mask_names import MASK_FOLDERS
+
+Listing = list[Case | DataIssue]
+
+PATIENT_ID = re.compile(
+    r"(?<![a-z0-9])(?:patient|pat|pt|pid|p|subject|subj|sub|case|mrn|person)[-_ ]?(?:id|no)?[-_ ]?[0-9]+(?![0-9])", re.I
+)
+_DATE = r"(19[89]|20[0-4])\d([-_. ]?(0[1-9]|1[0-2])([-_. ]?[0-3]\d)?)?|[0-3]?\d[-_.][0-3]?\d[-_.](19|20)\d\d"
+_VIEW = (
+    r"([lr]|left|right)?[-_ ]?(cc|mlo|ml|lm|xccl|spot|mag|ap|pa|lat|lateral|frontal|oblique|ax|axial|cor|coronal|sag"
+    r"|sagittal|trans|transverse|long|longitudinal|radial|doppler|b[-_ ]?mode)|left|right|[lr]|o[ds]|us|mg|\d+x"
+)
+_BATCH = (
+    r"(batch|part|fold|set|site|cent(er|re)|hospital|hosp|scanner|device|export|upload|disk|task|job|round|year|month"
+    r"|visit|session|ses|study|series|exam|day|week|time|slice|frame|view|grade|stage|class|v|q|images?|imgs?)"
+    r"[-_ ]?(\d+|[a-z])?"
+)
+_NOBODY = re.compile(rf"{_DATE}|{_VIEW}|{_BATCH}|{CHANNEL_WORD.pattern}|jpegimages|images(tr|ts|va)", re.I)
+_ROBOFLOW = re.compile(r"(.+)\.rf\.[0-9a-z]+", re.I)
+_NAME_PARTS = re.compile(r"(?<=[^\W_])(?=[-_ .(])")
+_MOST_FOR_A_PATIENT = 20  # Images in a folder, where there are too few folders to tell by their number.
+_NEARLY_ALL, _SHARED = 0.9, 0.2
+
+
+def is_nobody(name: str) -> bool:
+    """Whether a folder's name is a date, a view, a batch or the like."""
+    return name in IMAGE_WORDS or name in MASK_FOLDERS or bool(_NOBODY.fullmatch(name))
+
+
+def is_batch(name: str) -> bool:
+    """Unlike a view or a grade, it is no class either."""
+    return bool(re.fullmatch(rf"{_DATE}|(batch|part|export|upload|disk|task|job)[-_ ]?\d+", name))
+
+
+def with_patients(listing: Listing, folder: Folder) -> Listing:
+    unknown = [item for item in listing if isinstance(item, Case) and not (item.patient or item.group)]
+    if len(unknown) < 2 or folder.answers.patient_folder == NONE:
+        return listing
+    folders = _folders_of(unknown, folder)
+    stems = {file: stem_of(file) for file in folders}
+    sources = {file: match[1] for file, stem in stems.items() if (match := _ROBOFLOW.fullmatch(stem))}
+    stems |= sources
+    patients, issues = {} if folder.answers.patient_folder else _by_id(unknown, folders, stems), list[DataIssue]()
+    if not patients:
+        patients, issues = _by_folder(folders, folder)
+    groups = {} if patients else _by_name(stems)
+    if patients or groups:
+        cause = "the patient is taken from each path" if patients else "images whose names start alike stay together"
+        file, name = next(iter((patients or groups).items()))
+        fix = f"If that is wrong, add a table of patients, or answer 'patient_folder: {NONE}'."
+        issues.append(DataIssue(file=file, cause=cause, fix=fix, detail=name, left_out=False))
+    if not (groups := sources | groups) and not patients:
+        return listing + issues
+    return [
+        replace(item, patient=patients.get(item.source, ""), group=groups.get(item.source, ""))
+        if isinstance(item, Case) and not (item.patient or item.group)
+        else item
+        for item in listing
+    ] + issues
+
+
+def _folders_of(cases: Sequence[Case], folder: Folder) -> dict[Path, tuple[str, ...]]:
+    """Below what all of them share, and without those that name a split, a class or nobody."""
+    labels = {label for case in cases for label in case.labels} | {NORMAL, *LESION_LABELS}
+    parents = {case.source: case.source.parent for case in cases}
+    distinct = set(parents.values())
+    start = len(Path(os.path.commonpath(distinct)).parts)
+    names = {name for parent in distinct for name in parent.parts[start:]}
+    others = {name for name in names if name.lower() in labels or folder.split_named(name)}
+    nobody = {name for name in names - others if is_nobody(name.lower())}
+    # Among folders numbered from 1900 to 2100, 2019 is no year.
+    numbers = {name for name in names if name.isdecimal()}
+    nobody -= numbers if len(numbers - nobody) > len(numbers & nobody) or len(numbers) > 40 else set()
+    kept = {
+        path: tuple(name for name in path.parts[start:] if name not in others and name not in nobody)
+        for path in distinct
+    }
+    return {file: kept[parent] for file, parent in parents.items()}
+
+
+def _by_id(cases: Sequence[Case], folders: Mapping[Path, Sequence[str]], stems: Mapping[Path, str]) -> dict[Path, str]:
+    """Such as `patient07` or `P007`. Ids that never repeat, or only once in each class, just number the images."""
+    found = {}
+    for file, names in folders.items():
+        if match := PATIENT_ID.search("/".join((*names, stems[file]))):
+            found[file] = match[0]
+    labels = {case.source: case.labels for case in cases}
+    uses = Counter((patient.casefold(), labels[file]) for file, patient in found.items())
+    is_plain = len(found) >= _NEARLY_ALL * len(folders) and len(set(found.values())) > 1
+    return found if is_plain and max(uses.values()) > 1 else {}
+
+
+def _by_folder(folders: Mapping[Path, tuple[str, ...]], folder: Folder) -> tuple[dict[Path, str], list[DataIssue]]:
+    chosen = int(folder.answers.patient_folder or 0)
+    for level in [chosen] if chosen else range(1, max(map(len, folders.values())) + 1):
+        paths = {file: names[:level] for file, names in folders.items() if len(names) >= level}
+        sizes = Counter(paths.values())
+        has_digits = all(re.search(r"\d", path[-1]) for path in sizes)
+        if not chosen and (len(sizes) < (2 if len(paths) == len(folders) else 3) or len(sizes) == len(paths)):
+            continue
+        is_small = len(paths) <= _MOST_FOR_A_PATIENT * len(sizes) and (has_digits or len(sizes) > 2)
+        if chosen or is_small or len(sizes) >= FEWEST_PATIENT_FOLDERS:
+            uses = Counter(path[-1].casefold() for path in sizes)
+            return {
+                file: path[-1] if uses[path[-1].casefold()] == 1 else "/".join(path) for file, path in paths.items()
+            }, []
+        if has_digits and all(len(names) <= level for names in folders.values()):
+            cause, fix = "a few folders may each be one patient's", f"If they are not, write {NONE}."
+            detail = ", ".join(path[-1] for path in sizes)
+            return {}, [open_question(next(iter(paths)), cause, f"patient_folder: {level}", fix, detail)]
+    return {}, []
+
+
+def _by_name(stems: Mapping[Path, str]) -> dict[Path, str]:
+    """The shortest start of the names that parts them into many small sets, as `017` does `017_1` and `017_2`."""
+    parts = {file: _NAME_PARTS.split(stem.casefold()) for file, stem in stems.items()}
+    for length in range(1, min(4, max(map(len, parts.values()))) + 1):
+        sets: dict[tuple[str, ...], list[Path]] = defaultdict(list)
+        for file, own in parts.items():
+            sets[tuple(own[:length])].append(file)
+        if len(sets) >= FEWEST_PATIENT_FOLDERS and not _are_nobody(start[-1] for start in sets):
+            # Namesakes in different folders are numbered alike, and that is all.
+            shared = [files for files in sets.values() if len({stems[file] for file in files}) > 1]
+            if sum(map(len, shared)) < _SHARED * len(stems) or max(map(len, sets.values())) > len(stems) / 3:
+                return {}
+            return {file: "".join(start) for start, files in sets.items() for file in files}
+    return {}
+
+
+def _are_nobody(names: Iterable[str]) -> bool:
+    verdicts = [is_nobody(name.lstrip("-_ .(")) for name in names]
+    return sum(verdicts) >= _NEARLY_ALL * len(verdicts)

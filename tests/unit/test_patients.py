@@ -1,0 +1,182 @@
+"""Finding patients, keeping them and their copies on one side, and accounting for every file and column."""
+
+from collections import defaultdict
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from fedscan import api
+from fedscan.errors import DataError
+from tests.made_up import answer, by_stem, lesion, pin, texture, write
+
+LABELS = ("benign", "malignant")
+
+
+def groups_of(result, number_of=lambda case: int(case.image.read_bytes()[-3:])):
+    """The images' numbers in each group."""
+    groups = defaultdict(set)
+    for case in result.cases:
+        groups[case.group].add(number_of(case))
+    return sorted(map(sorted, groups.values()))
+
+
+def numbered(path, number):
+    """An image that tells its number, in bytes that no decoder reads."""
+    write(path, texture(number)).write_bytes(path.read_bytes() + b"%03d" % number)
+
+
+IN_THREES = [[n, n + 1, n + 2] for n in range(0, 36, 3)]
+
+
+@pytest.mark.parametrize(
+    ("path", "are_named"),
+    [
+        ("{label}/P{patient:03}_{view}.png", True),
+        ("{label}/scan_patient-{patient}_{view}.png", True),
+        ("{label}/{view}/Subject {patient}.png", True),
+        ("{label}/{patient:04}/{view}.png", True),
+        ("{label}/{year}/{letters}/{view}.png", True),
+        ("{letters}/{label}/{view}.png", True),
+        ("export/{patient}/{year}-01-0{index}/{label}/a.png", True),
+        ("{label}/{patient:05}_{index:03}.png", False),
+        ("{label}/{letters} ({index}).png", False),
+        ("{label}/us_{patient}_{view}.png", False),
+    ],
+)
+def test_patients_in_folders_and_names(data, path, are_named):
+    for number in range(36):
+        patient, index = divmod(number, 3)
+        parts = {"label": LABELS[patient % 2], "view": ("CC", "MLO", "spot")[index], "year": 2019 + index}
+        numbered(
+            data / path.format(patient=patient, index=index + 1, letters=f"ab{chr(99 + patient)}z", **parts), number
+        )
+    result = api.check(data)
+    assert (groups_of(result), result.questions) == (IN_THREES, [])
+    assert result.summary()["patients"] == 12 * are_named and set(result.summary()["labels"]) == set(LABELS)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "{label}/{year}/{number}.png",
+        "{year}/{label}/{number}.png",
+        "{label}/batch{third}/{label} ({number}).png",
+        "{label}/{view}/IMG_{number:04}.png",
+        "{label}/case{half}.png",
+        "{label}/2021{month:02}05_{number}.png",
+    ],
+)
+def test_a_year_a_view_a_batch_or_a_count_is_no_patient(data, path):
+    for number in range(36):
+        parts = {"year": 2019 + number % 3, "view": ("L-CC", "R-CC", "MLO")[number % 3], "month": 1 + number // 3}
+        numbered(
+            data / path.format(label=LABELS[number % 2], number=number, third=number % 3, half=number // 2, **parts),
+            number,
+        )
+    result = api.check(data)
+    assert (len(groups_of(result)), result.summary()["patients"], result.questions) == (36, 0, [])
+    assert set(result.summary()["labels"]) == set(LABELS)
+
+
+def test_a_few_large_numbered_folders_are_asked_about(data):
+    for number in range(66):
+        numbered(data / f"{LABELS[number % 2]}/x{number % 3}/{number}.png", number)
+    assert [question.answer for question in api.check(data).questions] == ["patient_folder: 1"]
+    for line, groups in (("patient_folder: 1", 3), ("patient_folder: none", 66)):
+        answer(data, line)
+        assert (len(groups_of(result := api.check(data))), result.questions) == (groups, [])
+
+
+def manifest(data, header, cell, name="manifest.csv"):
+    for number in range(36):
+        numbered(data / f"images/{number}.png", number)
+    return write(data / name, "\n".join([f"image,{header}", *(f"images/{n}.png,{cell(n)}" for n in range(36))]))
+
+
+@pytest.mark.parametrize(
+    ("header", "cell", "line"),
+    [
+        ("Patient No.", lambda n: f"P{n // 3}", None),
+        ("patient", lambda n: (f"{n // 3 + 1:05}", n // 3 + 1, f"{n // 3 + 1}.0")[n % 3], None),
+        ("patient", lambda n: "" if n % 3 else f"P{n}", "blank_patients: above"),
+        ("Fall-Nr", lambda n: n // 3, "patient_column: 'Fall-Nr'"),
+        ("age,who's", lambda n: f"{40 + n // 3},K{n // 3}", "patient_column: 'who''s'"),
+    ],
+)
+def test_patients_in_a_table(data, header, cell, line):
+    result = api.check(manifest(data, header, cell))
+    assert [question.answer for question in result.questions] == [line] * bool(line)
+    if line:
+        answer(data, line)
+        result = api.check(data)
+    assert (groups_of(result), result.questions) == (IN_THREES, [])
+
+
+def test_other_columns_and_files_are_named_and_raise_no_question(data):
+    manifest(data, "Age,Scanner", lambda n: f"{40 + n // 3},ge")
+    write(data / "images/new.png"), write(data / "scans.zip", "PK")
+    result = api.check(data)
+    assert [(issue.file.name, issue.detail) for issue in result.findings] == [
+        ("manifest.csv", "Age, Scanner"),
+        ("scans.zip", ""),
+        ("new.png", ""),
+    ]
+    assert not result.questions
+
+
+@pytest.mark.parametrize("header", ["patient,label", "subject id,notes"])
+def test_a_table_beside_masks_is_used(data, header):
+    manifest(data, header, lambda n: f"P{n // 3},benign", "clinical.csv")
+    for number in range(36):
+        write(data / f"masks/{number}.png", lesion())
+    result = api.check(data)
+    assert (result.layout, groups_of(result)) == ("mask-folders", IN_THREES)
+    assert {case.label for case in result.cases} == {"benign" * ("label" in header)}
+
+
+def test_a_stray_quote_stops_at_its_line_and_a_note_of_two_lines_does_not(data):
+    with pytest.raises(DataError, match="line 6: a quote"):
+        api.check(manifest(data, "label,notes", lambda n: "benign," + ('"3 cm' if n == 4 else "none")))
+    assert len(api.check(manifest(data, "label,notes", lambda n: 'benign,"3 cm,\nround, dark"')).cases) == 36
+
+
+@pytest.mark.parametrize("count", [8, 40])
+def test_flipped_and_turned_copies_stay_together(data, count):
+    for number in range(count):
+        picture = Image.fromarray(texture(number, (10, 14))).resize((84, 60), Image.Resampling.BICUBIC)
+        write(data / f"a{number}.png", np.asarray(picture))
+        write(data / f"b{number}.jpg", np.asarray(picture.transpose(number % 7)) // 2 + 9, quality=85)
+    assert groups_of(api.check(data), lambda case: case.image.stem) == sorted([f"a{n}", f"b{n}"] for n in range(count))
+
+
+def test_only_training_pins_a_split_and_a_pinned_leak_has_two_ways_out(data):
+    def sizes():
+        result = api.check(data)
+        assert not result.questions
+        return [sum(counts.values()) for counts in result.summary()["splits"].values()]
+
+    manifest(data, "label", lambda n: "benign")
+    assert sizes() == [26, 5, 5]
+    manifest(data, "label,patient", lambda n: f"benign,P{n // 3}")
+    assert sizes() == [24, 6, 6]
+    manifest(data, "label", lambda n: "benign"), pin(data)
+    trained = {stem for stem, case in by_stem(api.check(data)).items() if case.split == "train"}
+    manifest(data, "label,patient", lambda n: f"benign,P{n // 3}")
+    assert [question.answer for question in api.check(data).questions] == ["split_afresh: 1"]
+    answer(data, "split_afresh: 1")
+    assert sizes() == [24, 6, 6]
+    answer(data, "leave_out_leaks: true")
+    assert {stem for stem, case in by_stem(api.check(data)).items() if case.split == "train"} == trained
+    assert sum(sizes()) < 36
+
+
+@pytest.mark.parametrize(("name", "line"), [("Hold-out", None), ("external", "split_folders: {'external': test}")])
+def test_a_folder_beside_the_training_split_never_trains_unasked(data, name, line):
+    for number in range(24):
+        write(data / (name if number < 6 else "train") / LABELS[number % 2] / f"{number}.png")
+    assert [question.answer for question in api.check(data).questions] == [line] * bool(line)
+    answer(data, line or "all_normal: false")
+    result = api.check(data)
+    assert {int(stem) for stem, case in by_stem(result).items() if case.split == "test"} == set(range(6))
+    assert set(result.summary()["labels"]) == set(LABELS) and not result.questions
