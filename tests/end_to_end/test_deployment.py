@@ -106,7 +106,8 @@ def test_volumes_are_planned_and_trained_under_the_default_policy(consortium, tm
     assert consortium.wait(job_id) == "FINISHED:COMPLETED"
     plan = results_of(consortium.download(job_id) / "workspace")["plan"]
     assert plan["target"]["classes"] == ["ball", "box"] and plan["preprocessing"]["spacing_mm"] == [1.5, 1.5, 2]
-    assert api.evaluate(site_results(consortium, "c", job), folder).cases == 8
+    scored = api.evaluate(site_results(consortium, "c", job), folder)
+    assert (scored.cases, scored.seen_left_out) == (1, 7)
 
 
 def test_sites_refuse_what_their_policy_forbids_and_keep_their_errors(consortium, tiny_study):

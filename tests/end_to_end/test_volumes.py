@@ -106,7 +106,7 @@ def test_inputs_that_the_model_cannot_take_are_named(trained, tmp_path):
     causes = [issue.cause for issue in api.predict(trained[0], inputs, tmp_path / "out").findings]
     assert len(causes) == 2 and "2D image" in causes[0] and not list(tmp_path.glob("out/*_mask*"))
     with pytest.raises(FedscanError, match="it has t2, t1, and the model takes t1, t2"):
-        api.evaluate(trained[0], write_organs(tmp_path / "swapped", range(2), channels=("t2", "t1")))
+        api.evaluate(trained[0], write_organs(tmp_path / "swapped", [97, 98], channels=("t2", "t1")))
 
 
 def test_onnx_gives_the_same_logits(trained, tmp_path):
