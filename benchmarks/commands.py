@@ -13,8 +13,7 @@ _STUDIES = {
     "Detection": "breast-detection-yolov6",
     "Generation": "lung-shared-generator",
 }
-_SETTINGS = ["rounds=1", "image_size=64", "labels=[normal,benign,malignant]", "generation.steps=10"]
-_SETTINGS += ["warm_up_passes=0", "sites=[site-0]"]
+_SETTINGS = ["rounds=1", "image_size=64", "labels=[normal,benign,malignant]", "warm_up_passes=0", "sites=[site-0]"]
 
 
 def small_and_large(places: Places) -> Rows:
@@ -37,11 +36,11 @@ def small_and_large(places: Places) -> Rows:
     yield "Any", "`--help`", f"{seconds(lambda: fedscan('--help'), 3):.2f} s", "", "", ""
     yield "Any", "`check`", command("check", small), *calls(lambda data, _: api.check(data), "check")
     for task, study in _STUDIES.items():
-        run = scratch / task
-        first = f"{simulate(study, inputs[0], run, *_SETTINGS).seconds:.1f} s"
+        run, settings = scratch / task, _SETTINGS + ["generation.steps=10"] * (task == "Generation")
+        first = f"{simulate(study, inputs[0], run, *settings).seconds:.1f} s"
 
-        def simulated(data: Path, out: Path, study: str = study) -> None:
-            api.simulate(study, out, sites={"site-0": data}, settings=_SETTINGS)
+        def simulated(data: Path, out: Path, study: str = study, settings: list[str] = settings) -> None:
+            api.simulate(study, out, sites={"site-0": data}, settings=settings)
 
         many = seconds(lambda task=task: simulated(inputs[1]["site-0"], scratch / f"{task}-many"))
         yield task, "`simulate`", first, "", f"{many:.1f} s", ""

@@ -116,15 +116,17 @@ class Cache:
         missing = [index for index, value in enumerate(values) if value is None]
         self._disconnect()  # SQLite's connections must not cross a fork.
 
-        def work(index: int) -> Value:
-            return compute(items[index], keys[index])
+        def work(index: int) -> bytes:
+            return adapter.dump_json(compute(items[index], keys[index]), warnings=False)
 
-        in_parallel = map_in_parallel(work, missing, lambda index: crashed(items[index]), are_large=are_large)
-        computed = map(work, missing) if serially else in_parallel
+        def instead(index: int) -> bytes:
+            return adapter.dump_json(crashed(items[index]))
+
+        computed = map(work, missing) if serially else map_in_parallel(work, missing, instead, are_large=are_large)
         unstored = []
-        for index, value in zip(missing, computed, strict=True):
-            values[index] = value
-            unstored.append((keys[index], adapter.dump_json(value, warnings=False)))
+        for index, text in zip(missing, computed, strict=True):
+            values[index] = adapter.validate_json(text)
+            unstored.append((keys[index], text))
             if len(unstored) == _STORED_AT_ONCE or index == missing[-1]:
                 self._put(unstored)
                 unstored = []

@@ -86,7 +86,7 @@ class Folder:
     def named(self, pattern: str) -> list[Path]:
         """Files at any depth whose path ends with the regular expression, in any letter case."""
         matcher = re.compile(rf"/(?:{pattern})$", re.IGNORECASE)
-        return [file for file in self.files if matcher.search(file.as_posix())]
+        return [file for file in self.files if matcher.search(str(file))]
 
     def take(self, pattern: str) -> list[Path]:
         """As `named`, for files that the layout goes on to read."""

@@ -62,9 +62,11 @@ class MaskFile:
             used = np.flatnonzero(np.bincount(self.palette.indices.ravel())).tolist()
             entries = tuple(zip(used, colour_values(self.palette.colours[used]).tolist(), strict=True))
             return MaskLook(_commonest(_border(self.palette.indices)), 0 in used, len(used) == 1, entries)
+        if not self._edge:
+            return MaskLook(0, True, not self.pixels.any())
         noise = _JPEG_NOISE * self.is_lossy
-        has_zero = not self._edge or self._strength(0).min() <= noise
-        return MaskLook(self._edge, bool(has_zero), bool(self._strength(self._edge).max() <= noise))
+        has_zero, is_uniform = self._strength(0).min() <= noise, self._strength(self._edge).max() <= noise
+        return MaskLook(self._edge, bool(has_zero), bool(is_uniform))
 
     def layer(self, meaning: LabelMapRef) -> LabelLayer:
         background, palette = meaning.background, None if meaning.by_colour else self.palette

@@ -1,5 +1,6 @@
 """DICOM images: the modality transform, then the VOI transform, then any inversion, as the standard orders them."""
 
+from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
@@ -9,14 +10,16 @@ import numpy as np
 import pydicom
 from numpy.typing import NDArray
 from pydicom import Dataset, pixels, uid
+from pydicom.filereader import read_partial
+from pydicom.tag import Tag
 
 from fedscan.data.case import Window
-from fedscan.data.formats.dicom_header import read_header
 from fedscan.data.formats.source import Picture, Source, shows_colour, to_grey, windowed
 from fedscan.data.formats.suv import is_reprocessed, scan_start, suv_factor
 
 NOT_IN_SUV = "PET is not in SUV, for want of weight, dose or times"
 _BURNED_IN = "says that text is burned into its pixels, which may name the patient"
+_SERIES_UID = Tag("SeriesInstanceUID")
 _2D_TISSUE = 1  # An ultrasound region's spatial format.
 _AIR = -1024  # Lower values pad the corners outside a CT's field of view.
 _SYNTAXES = {
@@ -152,8 +155,14 @@ class Dicom(Source):
 
 @lru_cache(maxsize=4)
 def _start_in(folder: Path, series: str, version: int) -> datetime | None:
-    files = (file for file in folder.iterdir() if read_header(file).series == series)
-    return scan_start(read_dataset(file, header_only=True) for file in files)
+    tags = ["SeriesInstanceUID", "SeriesDate", "SeriesTime", "AcquisitionDate", "AcquisitionTime"]
+    headers = []
+    for file in folder.iterdir():
+        with suppress(Exception), file.open("rb") as stream:  # A file that is no DICOM is none of the series.
+            headers.append(
+                read_partial(stream, lambda tag, *_: tag > _SERIES_UID, force=True, specific_tags=list(map(Tag, tags)))
+            )
+    return scan_start(header for header in headers if header.get("SeriesInstanceUID") == series)
 
 
 def _looked_up(values: NDArray[np.float32], table: Dataset, *, is_little_endian: bool) -> Picture:
