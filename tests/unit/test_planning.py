@@ -60,6 +60,15 @@ def test_a_large_volume_is_made_coarser_but_not_until_a_structure_vanishes():
     assert min(organ) > 3 and max(nodule) < 1.7
 
 
+def test_one_processor_without_bf16_shortens_the_plan_unless_its_site_has_a_gpu():
+    def epochs(**hardware):
+        settings = plan_for(site(), site(**hardware)).settings
+        return settings["rounds"] * settings["epochs"] * settings["patches_per_case"]
+
+    assert epochs(has_bf16=False) < epochs() / 2
+    assert epochs(has_bf16=False, has_gpu=True) == epochs()
+
+
 @given(st.tuples(*[st.integers(8, 600)] * 3), st.tuples(*[st.floats(0.3, 6)] * 3))
 def test_any_geometry_gives_an_affordable_patch_that_its_network_takes(shape, spacing):
     plan = plan_for(site(shape=shape, spacing=spacing), model={"pretrained": False, "width": 2})

@@ -37,6 +37,7 @@ class Fingerprint(BaseModel):
     overlaps: bool = False  # Of structures in a mask, or of labels on a case.
     unannotated: list[str] = []
     has_gpu: bool = False
+    has_bf16: bool = True
     network_dims: list[int] = [2]  # What the study's network can take, as it is installed there.
 
 

@@ -1,4 +1,4 @@
-"""How long to train: about a quarter of an hour of two cores in all, or more where every site has a GPU."""
+"""How long to train: under half an hour of two cores in all, or more where every site has a GPU."""
 
 import math
 
@@ -7,6 +7,7 @@ from fedscan.planning.pooling import PooledSummary
 # Costs are seconds of one core. They are constants, so that no plan depends on how busy a machine is.
 _BUDGET = 1800
 _GPU_FACTOR = 30
+_FP32_FACTOR = 0.4  # A processor without bf16 takes up to four times as long over a step.
 PIXEL_COST, VOXEL_COST = 2e-6, 1.3e-6  # Of a training step, in the default 2D and 3D networks.
 _FEWEST_ROUNDS, _MOST_ROUNDS, _MOST_EPOCHS = 10, 60, 200
 _FEWEST_STEPS = 8  # At a usual site in a round.
@@ -14,7 +15,7 @@ _MOST_OVERHEAD = 0.5  # Of a round's training.
 
 
 def budget(data: PooledSummary) -> float:
-    return _BUDGET * (_GPU_FACTOR if data.has_gpus else 1)
+    return _BUDGET * (_GPU_FACTOR if data.has_gpus else 1 if data.has_bf16 else _FP32_FACTOR)
 
 
 def length(data: PooledSummary, *, epoch_cost: float, round_cost: float, steps: float) -> dict[str, int]:

@@ -27,6 +27,7 @@ class PooledSummary:
     spacing_mm: tuple[float, ...] | None = None
     structure_sizes: list[tuple[str, float]] = field(default_factory=list)  # In mm, as each site has them.
     has_gpus: bool = False
+    has_bf16: bool = True
     network_dims: frozenset[int] = frozenset([2])
 
     def smallest_of(self, classes: Collection[str]) -> float | None:
@@ -65,6 +66,7 @@ def pool(study: Study, summaries: Summaries) -> PooledSummary:
         spacing_mm=mean(lambda each: each.spacing_mm),
         structure_sizes=[(name, item.size) for each in everyone for name, item in each.structures.items() if item.size],
         has_gpus=all(each.has_gpu for each in everyone),
+        has_bf16=all(each.has_bf16 or each.has_gpu for each in everyone),
         network_dims=frozenset.intersection(*(frozenset(each.network_dims) for each in everyone)),
     )
 

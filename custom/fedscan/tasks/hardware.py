@@ -51,13 +51,15 @@ def run_on_every_gpu(network: nn.Module, inputs: Tensor) -> Any:
     return gathered(outputs) if isinstance(outputs[0], Tensor) else tuple(map(gathered, zip(*outputs, strict=True)))
 
 
-def mixed_precision(precision: str, device: torch.device) -> torch.autocast:
-    """bf16 where the hardware has it. Elsewhere it is emulated, and slower than fp32."""
+def has_bf16(device: torch.device) -> bool:
+    """In hardware. Elsewhere it is emulated, and slower than fp32."""
     if device.type == "cuda":
-        is_native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        is_native = any(torch.cpu.get_capabilities().get(feature) for feature in ("avx512_bf16", "amx_bf16"))
-    return torch.autocast(device.type, torch.bfloat16, enabled=is_native and precision == "auto")
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return any(torch.cpu.get_capabilities().get(feature) for feature in ("avx512_bf16", "amx_bf16"))
+
+
+def mixed_precision(precision: str, device: torch.device) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, enabled=precision == "auto" and has_bf16(device))
 
 
 def avoid_crashing_kernels(network: nn.Module) -> None:

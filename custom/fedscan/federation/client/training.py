@@ -30,7 +30,7 @@ from fedscan.models import spatial_dims_of
 from fedscan.planning.summary import summarise
 from fedscan.strategies import strategy_of
 from fedscan.tasks.base import WARM_UP
-from fedscan.tasks.hardware import best_device
+from fedscan.tasks.hardware import best_device, has_bf16
 from fedscan.training import loops
 from fedscan.training.starting import refuse_unfit_network
 
@@ -40,6 +40,7 @@ def join(session: SiteSession, request: StageRequest, _: Aggregate) -> Outcome[J
     _forget_earlier_folds(context)
     summary = summarise(session.index, study, session.min_cases)
     summary.fingerprint.has_gpu = best_device().type == "cuda"
+    summary.fingerprint.has_bf16 = has_bf16(best_device())
     summary.fingerprint.network_dims = spatial_dims_of(study.task, study.model.name)
     ledger = PrivacyLedger(context, study, session.training_cases) if study.privacy and context.job.preflight else None
     return Outcome(
