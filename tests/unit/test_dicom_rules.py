@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from pydicom import uid
+from pydicom import Dataset, encaps, uid
 from pydicom.sr.codedict import codes
 
 from fedscan import api
@@ -111,8 +111,32 @@ def long_code(seg):
     code.LongCodeValue = code.pop("CodeValue").value
 
 
+def run_lengths(seg, pack=lambda frame: np.packbits(frame, bitorder="little")):
+    def encoded(frame):
+        (row := Dataset()).set_pixel_data(pack(frame)[None], "MONOCHROME2", 8)
+        row.compress(uid.RLELossless)
+        return encaps.get_frame(row.PixelData, 0)
+
+    seg.PixelData = encaps.encapsulate(list(map(encoded, seg.pixel_array)))
+    seg.file_meta.TransferSyntaxUID, seg["PixelData"].is_undefined_length = uid.RLELossless, True
+
+
+def run_lengths_of_bytes(seg):
+    run_lengths(seg, np.ravel)
+
+
 @pytest.mark.parametrize(
-    "change", [stale, shared_derivation, half_a_millimetre_off, fractions_of_one, label_map_on_seven, long_code]
+    "change",
+    [
+        stale,
+        shared_derivation,
+        half_a_millimetre_off,
+        fractions_of_one,
+        label_map_on_seven,
+        long_code,
+        run_lengths,
+        run_lengths_of_bytes,
+    ],
 )
 def test_a_seg_marks_the_right_slices(data, on_slices, change):
     change(seg := segmentation_of(write_scan(data), np.stack([lesion() & (z in (1, 2)) for z in range(4)])))
@@ -125,3 +149,18 @@ def test_an_organ_in_a_seg_of_its_own_is_no_lesion_on_a_slice(data, on_slices):
     segmentation_of(scan, np.stack([lesion() & (z == 1) for z in range(4)])).save_as(data / "lesion.dcm")
     segmentation_of(scan, np.stack([lesion(0, 0)] * 4), [codes.SCT.AnatomicalStructure]).save_as(data / "organ.dcm")
     assert api.check(data, study=on_slices).structures == {"1": 1, "part": 4}
+
+
+def test_a_tiled_seg_marks_a_slides_tiles(data):
+    tiled = {"DimensionOrganizationType": "TILED_FULL", "TotalPixelMatrixRows": 80, "TotalPixelMatrixColumns": 100}
+    slide = write_dicom(data / "slide.dcm", np.stack([texture(tile) for tile in range(4)]), Modality="SM", **tiled)
+    marks = np.stack([lesion() & (tile in (1, 2)) for tile in range(4)])
+    seg = segmentation_of(write_scan(data.parent / "other"), marks)
+    del seg.PerFrameFunctionalGroupsSequence, seg.SharedFunctionalGroupsSequence, seg.FrameOfReferenceUID
+    seg.update(tiled | {"NumberOfFrames": 4, "PixelData": np.packbits(marks, bitorder="little").tobytes()})
+    seg.ReferencedSeriesSequence[0].ReferencedInstanceSequence = [item(ReferencedSOPInstanceUID=slide.SOPInstanceUID)]
+    seg.save_as(data / "seg.dcm")
+    assert [mask_of(case).sum() for case in api.check(data).cases] == [0, 200, 200, 0]
+    seg.TotalPixelMatrixRows, seg.TotalPixelMatrixColumns = 40, 200
+    seg.save_as(data / "seg.dcm")
+    assert {cause for _, cause in causes(api.check(data))} == {"SEG is not tiled as its image is"}

@@ -1,5 +1,7 @@
 """What masks' values, palettes and colours mean, as tools really save them."""
 
+import io
+
 import matplotlib.image
 import numpy as np
 import pytest
@@ -45,6 +47,11 @@ def coloured(background, *layers):
     )
 
 
+def once_jpeg(values, quality):
+    Image.fromarray(values).save(file := io.BytesIO(), "JPEG", quality=quality)
+    return Image.open(file).copy()
+
+
 WHITE, BLACK, RED, GREEN = (255, 255, 255), (0, 0, 0), (255, 0, 0), (0, 255, 0)
 
 
@@ -62,6 +69,8 @@ WHITE, BLACK, RED, GREEN = (255, 255, 255), (0, 0, 0), (255, 0, 0), (0, 255, 0)
         (grey(0, (LESION, 255)), {"suffix": "jpg", "quality": 98}),
         (grey(0, (LESION, 255)), {"suffix": "jpg", "quality": 60}),
         (grey(0, (LESION, 255)), {"suffix": "gif"}),
+        (once_jpeg(grey(0, (LESION, 255)), 70), {}),
+        (once_jpeg(grey(0, (LESION, 255)), 95), {}),
         (coloured((68, 1, 84), (LESION, (253, 231, 36))), {"suffix": "jpg", "quality": 95, "subsampling": 0}),
     ],
 )
@@ -90,6 +99,13 @@ def test_a_blurred_edge_is_no_class_and_a_thin_line_is_one(data, tmp_path):
     [
         (grey(0, (LESION, 255), (CORE, 1)), "mask_ignore: 255", ["1"], CORE),
         (grey(255, (LESION, 128), (CORE, 0)), "mask_background: 255", ["0", "128"], LESION),
+        (grey(0, (LESION, 250), (CORE, 1)), "mask_ignore: 250", ["1"], CORE),
+        (
+            lambda n: (LESION * (1 + np.arange(SHAPE[1]) // 4 % (3 + n))).astype(np.uint8),
+            "mask_instances: true",
+            ["lesion"],
+            LESION,
+        ),
         (~LESION, "mask_background: 255", ["0"], LESION),
         (grey(0), "all_normal: true", [], grey(0)),
         (coloured((68, 1, 84)), "mask_background: '#440154'", [], grey(0)),
@@ -137,6 +153,12 @@ def test_a_map_with_no_background_is_asked_about(data):
     ("odd", "suffix", "cause"),
     [
         (grey(255), "png", "mask covers the whole image"),
+        (grey(255, (CORE, 0)), "png", "mask looks inverted"),
+        (
+            Image.fromarray(grey(0, (LESION, 128), (lesion(8, 8, 24, 30), 255))).filter(ImageFilter.GaussianBlur(0.7)),
+            "png",
+            "mask has several classes, whose edges are blurred together",
+        ),
         (texture(1), "png", "mask looks like an image"),
         (
             grey(0, (LESION, 128), (lesion(0, 0, 12, 12), 255)),

@@ -42,12 +42,23 @@ IN_THREES = [[n, n + 1, n + 2] for n in range(0, 36, 3)]
         ("{label}/{patient:05}_{index:03}.png", False),
         ("{label}/{letters} ({index}).png", False),
         ("{label}/us_{patient}_{view}.png", False),
+        ("{year}/{label}/{patient}/a.png", True),
+        ("{label}/{spelt}_{index}.png", True),
+        ("{label}/{view}_{patient}7.png", False),
+        ("{label}/{year}-01-0{index}_{patient}.png", False),
+        ("{label}/{number:04}_ID{patient:03}.png", False),
+        ("{label}/{number}_48{patient:02}.png", False),
+        ("{label}/slice{index}_vol{patient}.png", False),
+        ("{label}/{patient}{side}.png", False),
+        ("{label}/{letters}{index}.png", False),
+        ("{label}/{view}/{patient}.png", False),
     ],
 )
 def test_patients_in_folders_and_names(data, path, are_named):
     for number in range(36):
         patient, index = divmod(number, 3)
         parts = {"label": LABELS[patient % 2], "view": ("CC", "MLO", "spot")[index], "year": 2019 + index}
+        parts |= {"number": number, "side": "abc"[index], "spelt": ("P%03d", "p%d", "P-%02d")[index] % patient}
         numbered(
             data / path.format(patient=patient, index=index + 1, letters=f"ab{chr(99 + patient)}z", **parts), number
         )
@@ -64,6 +75,8 @@ def test_patients_in_folders_and_names(data, path, are_named):
         "{label}/batch{third}/{label} ({number}).png",
         "{label}/{view}/IMG_{number:04}.png",
         "{label}/case{half}.png",
+        "{label}/{label} ({half}).png",
+        "{label}/delivery_{third}/{number}.png",
         "{label}/2021{month:02}05_{number}.png",
     ],
 )
@@ -100,6 +113,9 @@ def manifest(data, header, cell, name="manifest.csv"):
         ("Patient No.", lambda n: f"P{n // 3}", None),
         ("patient", lambda n: (f"{n // 3 + 1:05}", n // 3 + 1, f"{n // 3 + 1}.0")[n % 3], None),
         ("patient", lambda n: "" if n % 3 else f"P{n}", "blank_patients: above"),
+        ("patient", lambda n: "-" if n % 3 else f"P{n}", "blank_patients: above"),
+        ("donor", lambda n: n // 3, "patient_column: 'donor'"),
+        ("patient,subject id", lambda n: f"{n},{n // 3}", "patient_column: 'subject id'"),
         ("Fall-Nr", lambda n: n // 3, "patient_column: 'Fall-Nr'"),
         ("age,who's", lambda n: f"{40 + n // 3},K{n // 3}", "patient_column: 'who''s'"),
     ],
@@ -133,6 +149,32 @@ def test_a_table_beside_masks_is_used(data, header):
     result = api.check(data)
     assert (result.layout, groups_of(result)) == ("mask-folders", IN_THREES)
     assert {case.label for case in result.cases} == {"benign" * ("label" in header)}
+
+
+@pytest.mark.parametrize("heading", ["image", "Aufnahme"])
+def test_one_table_names_the_patients_and_another_labels_them(data, heading):
+    table = manifest(data, "patient", lambda n: f"P{n // 3}", "images.csv")
+    write(table, table.read_text().replace("image,", f"{heading},"))
+    write(data / "patients.csv", "patient,label\n" + "".join(f"P{n},{LABELS[n % 2]}\n" for n in range(12)))
+    result = api.check(data)
+    assert (groups_of(result), result.summary()["labels"], result.findings) == (
+        IN_THREES,
+        dict.fromkeys(LABELS, 18),
+        [],
+    )
+
+
+def test_a_few_patients_are_not_grouped_by_their_slices(data):
+    for number in range(72):
+        numbered(data / f"{300 + number // 12}_{number % 12}.png", number)
+    assert groups_of(api.check(data)) == [list(range(start, start + 12)) for start in range(0, 72, 12)]
+
+
+def test_many_classes_in_names_are_no_groups(data):
+    for number in range(36):
+        kind = f"kind{chr(97 + number % 12)}"
+        numbered(data / f"{kind}/{kind}_{number}.png", number)
+    assert len(groups_of(api.check(data))) == 36
 
 
 def test_a_stray_quote_stops_at_its_line_and_a_note_of_two_lines_does_not(data):

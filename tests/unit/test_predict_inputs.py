@@ -110,3 +110,9 @@ def test_volume_outputs_are_seen(data):
 def test_real_series_are_named_after_their_folders(real_data):
     cases = list_inputs([real_data / "sarcoma-rtstruct"], channels=1, volumes=True)
     assert stems(cases) == [f"STS_00{patient}_{kind}" for patient in (2, 3) for kind in ("CT", "MR_T1", "PET")]
+
+
+def test_a_manifests_row_that_training_leaves_out_is_still_an_input(data):
+    write_scan(data, 1, PresentationIntentType="FOR PROCESSING")
+    table = write(data / "inputs.csv", "image\n1.dcm\ngone.png")
+    assert list_images([table]) == [data / "1.dcm", data / "gone.png"]

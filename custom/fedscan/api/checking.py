@@ -11,6 +11,7 @@ from fedscan.config.answers import answers_file
 from fedscan.config.cohort import Cohort
 from fedscan.config.study import load_study
 from fedscan.data.case import SPLITS, Case, DataIssue
+from fedscan.data.labels import patient_key
 from fedscan.files import private_files
 
 
@@ -37,7 +38,7 @@ class Check:
             "channels": self.channels,
             "structures": self.structures,
             "with_masks": sum(case.is_marked for case in self.cases),
-            "patients": len({case.patient for case in self.cases} - {""}),
+            "patients": len(set(map(patient_key, {case.patient for case in self.cases} - {""}))),
             "groups": len({case.group for case in self.cases}),
             "near_duplicates": self.near_duplicates,
             "labels": self._labels(SPLITS),

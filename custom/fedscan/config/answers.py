@@ -18,6 +18,8 @@ class Answers(Section):
 
     mask_background: Label | None = None
     mask_ignore: Label | None = None
+    mask_names: Label | None = None
+    mask_instances: bool | None = None
     all_normal: bool = False
     patient_column: str | None = None
     patient_folder: Label | None = None

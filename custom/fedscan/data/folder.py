@@ -13,14 +13,10 @@ from fedscan.data.cache import Cache
 from fedscan.data.case import LESION_LABELS, NORMAL, DataIssue, Split
 from fedscan.data.formats.dicom_header import Header, Series, read_header, stack_slices
 from fedscan.data.images import format_of, is_slicer_segmentation
+from fedscan.data.split_names import compound_names, split_named
 from fedscan.errors import DataError
 from fedscan.files import walk_files
 
-SPLIT_SPELLINGS: dict[str, Split] = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
-    **dict.fromkeys(("test", "testing", "holdout", "heldout"), "test"),
-}
 FEWEST_PATIENT_FOLDERS = 10  # Fewer are more likely classes or batches.
 
 
@@ -100,15 +96,22 @@ class Folder:
         return first
 
     def folders_of(self, file: Path) -> list[str]:
-        """The lower-case names of the folders between the root and a file."""
-        return [part.lower() for part in file.parts[len(self.root.parts) : -1]]
+        """The lower-case names of the folders between the root and a file. `train_masks` counts as two."""
+        names = map(str.lower, file.parts[len(self.root.parts) : -1])
+        return [part for name in names for part in self._compounds.get(name, (name,))]
+
+    @cached_property
+    def _compounds(self) -> dict[str, tuple[str, ...]]:
+        paths = {file.parts[len(self.root.parts) : -1] for file in self.files}
+        return compound_names({name.lower() for names in paths for name in names})
 
     def split_of(self, file: Path) -> Split | None:
         """From a folder such as `train` or `val2017` on the way to it."""
         return next(filter(None, map(self.split_named, self.folders_of(file))), None)
 
     def split_named(self, name: str) -> Split | None:
-        return split_named(self.answers.split_folders.get(name.lower(), name))
+        name = self.answers.split_folders.get(name.lower(), name.lower())
+        return split_named(self._compounds.get(name, (name,))[0])
 
     def locate(self, base: Path, written: str) -> Path:
         """The file that a table names, though it was typed with backslashes or in another letter case."""
@@ -128,11 +131,6 @@ class Folder:
 def folded(name: str) -> str:
     """Equal for names that differ only in letter case, or in how a system stores their accents."""
     return unicodedata.normalize("NFC", name).lower()
-
-
-@cache
-def split_named(name: str) -> Split | None:
-    return SPLIT_SPELLINGS.get(re.sub(r"[_ -]|(\d{4}|set|data|images|split)$", "", name.lower()))
 
 
 def lesion_label(folders: Iterable[str]) -> str:

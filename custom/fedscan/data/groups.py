@@ -8,7 +8,7 @@ import numpy as np
 from fedscan.data.case import DataIssue
 from fedscan.data.decoding import IndexedCase, about
 from fedscan.data.duplicates import Pairs, connected, near_duplicates
-from fedscan.data.labels import plain_id
+from fedscan.data.labels import patient_key
 
 
 class Links:
@@ -28,7 +28,7 @@ class Links:
         for index in among:
             item = self._items[index]
             for key in enumerate(
-                (plain_id(item.case.patient), item.case.group.casefold(), item.series, item.fingerprint)
+                (patient_key(item.case.patient), item.case.group.casefold(), item.series, item.fingerprint)
             ):
                 if key[1]:
                     pairs.append((index, first_with.setdefault(key, index)))

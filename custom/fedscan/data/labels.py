@@ -7,6 +7,7 @@ from fedscan.config.cohort import Cohort
 from fedscan.config.site import Dataset
 from fedscan.config.study import IGNORE, NORMAL
 from fedscan.data.case import LESION_LABELS, Case, DataIssue, gravest
+from fedscan.data.split_names import words_in
 from fedscan.errors import DataError, suggest
 
 NO_FINDING = "no finding"
@@ -69,20 +70,24 @@ class LabelNames:
 
 def plain_id(text: str) -> str:
     """An id as it survives a spreadsheet, which drops leading zeros."""
-    return (
-        text.strip().casefold().removesuffix(".0" if text.replace(".", "", 1).isdecimal() else "").lstrip("0")
-        or text.strip()
-    )
+    text = text.strip().casefold()
+    text = text.removesuffix(".0") if text.replace(".", "", 1).isdecimal() else text
+    return text.lstrip("0") or text[:1]
+
+
+def patient_key(patient: str) -> str:
+    """Equal for `P-007`, `p7` and `P 07`."""
+    return " ".join(map(plain_id, words_in(plain_id(patient)))) or patient
 
 
 class Exclusions:
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
-        self._listed = {plain_id(patient): patient for patient in dataset.exclude_patients}
+        self._listed = {patient_key(patient): patient for patient in dataset.exclude_patients}
         self._found: set[str] = set()
 
     def apply(self, case: Case) -> Case | DataIssue:
-        if (patient := plain_id(case.patient)) not in self._listed:
+        if not self._listed or (patient := patient_key(case.patient)) not in self._listed:
             return case
         self._found.add(patient)
         return DataIssue(file=case.image, cause="its patient is excluded", fix="Nothing needs doing.")

@@ -6,14 +6,16 @@ from dataclasses import replace
 from typing import Any
 
 from fedscan.config.answers import NONE, Answers
+from fedscan.config.target import LESION
 from fedscan.data.cache import Cache
-from fedscan.data.case import NORMAL, Case, DataIssue, all_empty, open_question
+from fedscan.data.case import NORMAL, Case, DataIssue, Structure, all_empty, open_question
 from fedscan.data.decoding import IndexedCase, about, decode
 from fedscan.data.mask_files import HIGHEST_CLASS_NUMBER, MaskLook
 from fedscan.data.mask_values import NO_BACKGROUND, WHITE, value_name, value_named
 
 _NEARLY_ALL = 0.9
-_EVERYTHING, _MOST_OF_IT = 0.999, 0.8  # Shares of an image.
+_EVERYTHING, _MOST_OF_IT, _MUCH_OF_IT = 0.999, 0.8, 0.4  # Shares of an image.
+_LOWEST_IGNORED, _FEWEST_COUNTS = 99, 4
 _VOC_VOID = WHITE, value_named("#e0e0c0")
 
 Results = list[IndexedCase | DataIssue]
@@ -25,7 +27,7 @@ def decode_by_convention(
     """Masks are first read with zero as their background, and again if together they show something else."""
     issues = []
     results = decode(cases, cache)
-    for settle in (_background, _ignored_value):
+    for settle in (_background, _ignored_value, _instances):
         items = [item for item in results if isinstance(item, IndexedCase) and _is_undeclared(item.case)]
         meaning, issue = settle(items, answers, rename) if items else ({}, None)
         issues += [issue] if issue else []
@@ -82,14 +84,32 @@ def _ignored_value(
     white = str(WHITE)
     if any(_VOC_VOID in look.palette for item in items for look in item.mask_looks if white in item.structures):
         return {"ignore": WHITE}, None
-    others = {name for item in items for name in item.structures} - {white}
-    are_numbered = all(name.isdecimal() and int(name) <= HIGHEST_CLASS_NUMBER for name in others)
+    names = {name for item in items for name in item.structures}
+    high = [name for name in names if not name.isdecimal() or not 0 < int(name) <= HIGHEST_CLASS_NUMBER]
+    if len(high) != 1 or not high[0].isdecimal() or int(high[0]) < _LOWEST_IGNORED or rename(high[0]) != high[0]:
+        return {}, None
     # Several files for one case may each mark its lesion in their own way.
-    mixed = (item for item in items if white in item.structures and len(item.structures) > len(item.case.masks))
-    if are_numbered and rename(white) == white and (example := next(mixed, None)):
-        cause = "the masks hold 255 beside small class numbers, as places that are not to be scored often do"
-        fix = f"If 255 is a class, write {NONE}."
-        return {}, open_question(example.case.masks[0], cause, f"mask_ignore: {white}", fix)
+    for item in (item for item in items if high[0] in item.structures and len(item.structures) > len(item.case.masks)):
+        cause = "the masks hold one high value beside small class numbers, as places not to be scored often do"
+        return {}, open_question(
+            item.case.masks[0], cause, f"mask_ignore: {high[0]}", f"If it is a class, write {NONE}."
+        )
+    return {}, None
+
+
+def _instances(
+    items: Sequence[IndexedCase], answers: Answers, rename: Callable[[str], str]
+) -> tuple[dict[str, Any], DataIssue | None]:
+    """Masks that number their cells or lesions from 1 each stop at another number."""
+    if answers.mask_instances is not None:
+        numbers = {int(name) for item in items for name in item.structures if name.isdecimal()}
+        one_class = Structure(LESION, tuple(sorted(numbers)), 1)
+        return {"structures": (one_class,)} if answers.mask_instances and numbers else {}, None
+    held = {frozenset(item.structures) for item in items if item.structures}
+    are_counts = all(names == set(map(str, range(1, len(names) + 1))) for names in held)
+    if are_counts and len(held) >= _FEWEST_COUNTS and len(max(held, key=len)) > _FEWEST_COUNTS and rename("2") == "2":
+        cause, fix = "the masks' values may count objects of one class", "If each value is a class, write false."
+        return {}, open_question(items[0].case.masks[0], cause, "mask_instances: true", fix)
     return {}, None
 
 
@@ -110,14 +130,23 @@ def _without_full_masks(results: Results) -> Iterator[IndexedCase | DataIssue]:
     """Among patches of tissue, some lie wholly inside a structure, and others nearly do."""
     shares = [item.marked_share for item in results if isinstance(item, IndexedCase)]
     are_patches = any(_MOST_OF_IT < share < _EVERYTHING for share in shares)
+    # A few masks that are nearly full, where all the others are nearly empty, have been inverted.
+    full = sum(share > _MOST_OF_IT for share in shares)
+    are_inverted = full == sum(share > _MUCH_OF_IT for share in shares) < sum(map(bool, shares)) / 3
+    least, are_patches = (_MOST_OF_IT, False) if are_inverted else (_EVERYTHING, are_patches)
     for item in results:
         meaning = item.case.label_map if isinstance(item, IndexedCase) else None
         is_suspect = meaning and not (meaning.structures or meaning.background == NO_BACKGROUND or are_patches)
-        if isinstance(item, IndexedCase) and is_suspect and item.marked_share >= _EVERYTHING:
+        if isinstance(item, IndexedCase) and is_suspect and item.marked_share >= least and _reaches_its_edge(item):
             fix = "Export it with the background of the others. If it is right, answer 'mask_background: 0'."
-            yield about(item.case, DataIssue(file=item.case.masks[0], cause="mask covers the whole image", fix=fix))
+            cause = "mask covers the whole image" if item.marked_share >= _EVERYTHING else "mask looks inverted"
+            yield about(item.case, DataIssue(file=item.case.masks[0], cause=cause, fix=fix))
         else:
             yield item
+
+
+def _reaches_its_edge(item: IndexedCase) -> bool:
+    return item.marked_share >= _EVERYTHING or any(look.edge for look in item.mask_looks)
 
 
 def _all_empty(results: Results, answers: Answers) -> Iterator[DataIssue]:

@@ -19,6 +19,7 @@ from fedscan.data.volumes import LabelLayer
 
 HIGHEST_CLASS_NUMBER = 32  # A mask that goes no higher has no room for a soft edge.
 _JPEG_NOISE = 24
+_FEWEST_STRAYS = 4
 _MOST_HALF_TONES = 0.25  # Of a mask's pixels. More make a picture.
 _PLATEAU = np.ones((7, 7), np.uint8)  # Wider than JPEG's ringing.
 
@@ -79,7 +80,7 @@ class MaskFile:
         strength = self._strength(max(0, background))
         if background != NO_BACKGROUND and not strength.any():
             return _binary(strength > 0)
-        if self.is_lossy or (not meaning.structures and _is_soft(strength)):
+        if self.is_lossy or (not any(item.values for item in meaning.structures) and _is_soft(strength)):
             self._refuse_unless_one_class(self._strength(self._edge) if self._edge != background else strength, meaning)
             return _binary(strength > max(_JPEG_NOISE * self.is_lossy, strength.max() / 2))
         if self.pixels.ndim == 3 and meaning.colours_are_one_class:
@@ -112,11 +113,14 @@ class MaskFile:
                 raise UnusableFile(self.path, "mask's small values are lost in JPEG's noise", fix)
         elif is_half_tone.mean() > _MOST_HALF_TONES and strength[is_half_tone].std() > 0.06 * peak:
             raise looks_like_an_image(self.path)
-        elif self.is_lossy and not meaning.colours_are_one_class:
+        elif not meaning.colours_are_one_class:
             inside = cv2.erode((strength > peak / 2).view(np.uint8), _PLATEAU).view(bool)
             has_colours = self.pixels.ndim == 3 and inside.any() and np.ptp(self.pixels[inside], 0).max() > peak / 2
-            if has_colours or _fills_an_area(is_half_tone) or len(meaning.structures) > 1:
+            if self.is_lossy and (has_colours or _fills_an_area(is_half_tone) or _has_values(meaning)):
                 raise UnusableFile(self.path, "mask has several classes, which JPEG blurs together", fix)
+            if not self.is_lossy and (has_colours or _has_a_plateau(strength, is_half_tone)):
+                fix = "Export it without smoothing or JPEG, and resize it by nearest neighbour."
+                raise UnusableFile(self.path, "mask has several classes, whose edges are blurred together", fix)
 
 
 def looks_like_an_image(mask: Path) -> UnusableFile:
@@ -146,7 +150,22 @@ def _is_soft(strength: NDArray[Any]) -> bool:
     here = strength[:-1, :-1]
     is_lesser = (here > 0) & (here < peak)
     is_flat = is_lesser & (here == strength[1:, :-1]) & (here == strength[:-1, 1:])
-    return bool(2 * is_flat.sum() < is_lesser.sum() and (here[is_lesser] > HIGHEST_CLASS_NUMBER).any())
+    if 2 * is_flat.sum() < is_lesser.sum():
+        return bool((here[is_lesser] > HIGHEST_CLASS_NUMBER).any())
+    # A second class, or noise that was once JPEG's, may fill areas beside the many values that do not.
+    counts, flats = (count_values(here * (chosen & (here > HIGHEST_CLASS_NUMBER))) for chosen in (is_lesser, is_flat))
+    strays = sum(2 * flats.get(value, 0) < count for value, count in counts.items())
+    fewest = 1 if min(counts, default=0) > peak - _JPEG_NOISE else _FEWEST_STRAYS
+    return bool(peak > WHITE / 2 and strays >= max(fewest, 2 * (len(counts) - strays)))
+
+
+def _has_values(meaning: LabelMapRef) -> bool:
+    return sum(bool(item.values) for item in meaning.structures) > 1
+
+
+def _has_a_plateau(strength: NDArray[Any], among: Mask) -> bool:
+    spread = cv2.morphologyEx(strength.astype(np.float32), cv2.MORPH_GRADIENT, _PLATEAU[:5, :5])
+    return bool((among & (spread == 0)).any())
 
 
 def _fills_an_area(marked: Mask) -> bool:

@@ -6,6 +6,7 @@ import itertools
 import math
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
@@ -34,8 +35,15 @@ class Table(list[Row]):
     """A table's rows, and what else it holds."""
 
     def __init__(self, path: Path, found: Collection[str]) -> None:
-        self.path, self.found = path, found  # The names of the wanted columns that it has.
+        self.path, self.found = path, set(found)  # The names of the wanted columns that it has.
         self.unused: dict[str, list[str]] = {}  # Each other column's cells, by its heading.
+
+    def use(self, name: str, cells: Iterable[str], *headings: str) -> None:
+        """Fills a wanted column from others, which were known by what they hold."""
+        for row, cell in zip(self, cells, strict=True):
+            row[name] = cell
+        self.found.add(name)
+        self.unused = {heading: own for heading, own in self.unused.items() if heading not in headings}
 
 
 def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> Table:
@@ -46,13 +54,22 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
     Letter case, spaces and punctuation in the header do not matter, and a title may stand above it.
     """
     best: tuple[dict[str, int], Sequence[str], Iterator[tuple[int, Sequence[str]]]] | None = None
+    is_workbook, sheets = _is_workbook(path), defaultdict[frozenset[str], dict[int, object]](dict)
     try:
-        for rows in _readings(path):
+        for sheet, rows in enumerate(_readings(path)):
             top = list(itertools.islice(rows, _ROWS_ABOVE_HEADER))
             for number, cells in enumerate(top):
                 places = _places(cells, [*required, *optional], path)
-                if all(_key(name) in places for name in required) and (not best or len(places) > len(best[0])):
+                if not all(_key(name) in places for name in required):
+                    continue
+                if is_workbook and any(map(any, top[number + 1 :])):
+                    sheets[frozenset(places)][sheet] = top[number:]
+                if not best or _fit(places, cells, required) > _fit(*best[:2], required):
                     best = places, cells, enumerate(itertools.chain(top[number + 1 :], rows), start=number + 2)
+        if best and len(set(map(str, sheets[frozenset(best[0])].values()))) > 1:
+            raise DataError(
+                f"{path}: has the same columns on several sheets. Put all the rows on one, and keep only it."
+            )
         if best:
             return _table_under(*best, list(map(_key, (*required, *optional))), path)
     except (DataError, OSError):
@@ -105,6 +122,15 @@ def _readings(path: Path) -> Iterator[_Rows]:
             yield csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=separator != "\t")
 
 
+def _fit(places: dict[str, int], header: Sequence[str], required: Sequence[str]) -> tuple[int, int]:
+    """With no heading to look for, the header is the first of the widest rows."""
+    return len(places), 0 if required else sum(map(bool, header))
+
+
+def _is_workbook(path: Path) -> bool:
+    return path.suffix.lower() in (".xlsx", ".xls")
+
+
 def _shown(value: Any, number_format: str | None = None) -> str:
     """As the spreadsheet shows it: 75 formatted as 00000 is the id 00075."""
     if isinstance(value, int | float) and not isinstance(value, bool) and value == int(value):
@@ -137,7 +163,7 @@ def _table_under(
     names: list[str],
     path: Path,
 ) -> Table:
-    plain_header, is_text = [_plain(cell) for cell in header], path.suffix.lower() not in (".xlsx", ".xls")
+    plain_header, is_text = [_plain(cell) for cell in header], not _is_workbook(path)
     for name in (plain_header[place] for place in places.values() if plain_header.count(plain_header[place]) > 1):
         raise DataError(f"{path}: has more than one column named '{name}'. Rename or remove one.")
     table = Table(path, set(places))
@@ -149,10 +175,10 @@ def _table_under(
         if is_text and any(cells[len(header) :]):
             raise DataError(f"{path}: the row '{cells[0]}' has more cells than the header. Quote cells with commas.")
         values = {name: cells[place] for name, place in places.items() if place < len(cells)}
-        if any(values.values()) and row != header:
+        if any(values.values() if places else cells) and row != header:
             table.append(dict.fromkeys(names, "") | values)
             for place, column in others.items():
-                column += cells[place : place + 1]
+                column += cells[place : place + 1] or [""]
     table.unused = {
         header[place].strip() or f"column {place + 1}": cells for place, cells in others.items() if any(cells)
     }

@@ -11,7 +11,7 @@ from fedscan.config.home import splits_folder
 from fedscan.data.assign import earliest
 from fedscan.data.case import Split
 from fedscan.data.decoding import IndexedCase
-from fedscan.data.folder import split_named
+from fedscan.data.split_names import split_named
 from fedscan.data.tables import read_table
 from fedscan.errors import DataError
 from fedscan.files import write_atomically

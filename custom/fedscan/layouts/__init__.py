@@ -22,6 +22,8 @@ from fedscan.layouts._accounting import unknown_splits, unused_files
 from fedscan.layouts._dicom_series import unfit
 from fedscan.layouts._label_table import find_label_tables, labelled
 from fedscan.layouts._patients import with_patients
+from fedscan.layouts._supplied_splits import with_supplied_splits
+from fedscan.layouts._unknown_masks import unknown_masks
 from fedscan.layouts._volumes import with_channels, with_series, with_volume_files
 
 
@@ -58,6 +60,7 @@ def _completed(listing: list[Case | DataIssue], folder: Folder, *, is_whole: boo
         seen = {file for item in listing for file in (item.masks if isinstance(item, Case) else [item.file])}
         listing += [mask_without_image(file) for file in folder.segmentations if file not in seen]
         listing = listing if folder.as_slices else with_channels(with_series(listing, folder))
+        listing = [*with_supplied_splits(listing, folder), *unknown_masks(listing, folder)]
     return [*with_patients(listing, folder), *unknown_splits(listing, folder), *unused_files(listing, folder)]
 
 

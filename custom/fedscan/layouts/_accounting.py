@@ -35,6 +35,9 @@ def unknown_splits(listing: Sequence[Case | DataIssue], folder: Folder) -> Itera
     parents = {case.image.parent for case in cases if not case.split} if homes else set[Path]()
     siblings = {above for parent in parents for above in (parent, *parent.parents) if above.parent in homes}
     if names := sorted({path.name.lower() for path in siblings} - set(folder.answers.split_folders)):
-        listed = ", ".join("'{}': test".format(name.replace("'", "''")) for name in names)
-        cause, fix = "a folder beside the training split names no split", "Or write train, validation or any."
-        yield open_question(min(siblings), cause, f"split_folders: {{{listed}}}", fix)
+        yield which_split(min(siblings), "a folder beside the training split names no split", names)
+
+
+def which_split(file: Path, cause: str, names: Sequence[str]) -> DataIssue:
+    listed = ", ".join("'{}': test".format(name.replace("'", "''")) for name in names)
+    return open_question(file, cause, f"split_folders: {{{listed}}}", "Or write train, validation or any.")

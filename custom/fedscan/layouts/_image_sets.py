@@ -2,7 +2,8 @@
 
 from fedscan.data.assign import earliest
 from fedscan.data.case import Split
-from fedscan.data.folder import Folder, folded, split_named
+from fedscan.data.folder import Folder, folded
+from fedscan.data.split_names import split_named
 from fedscan.files import read_text
 
 

@@ -2,48 +2,29 @@
 
 import os
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 
 from fedscan.config.answers import NONE
 from fedscan.data.case import LESION_LABELS, NORMAL, Case, DataIssue, open_question
 from fedscan.data.folder import FEWEST_PATIENT_FOLDERS, Folder
 from fedscan.data.images import stem_of
-from fedscan.data.naming import CHANNEL_WORD, IMAGE_WORDS
-from fedscan.layouts._mask_names import MASK_FOLDERS
+from fedscan.data.labels import patient_key
+from fedscan.layouts._name_groups import groups_by_name
+from fedscan.layouts._nobody import is_nobody
 
 Listing = list[Case | DataIssue]
 
 PATIENT_ID = re.compile(
     r"(?<![a-z0-9])(?:patient|pat|pt|pid|p|subject|subj|sub|case|mrn|person)[-_ ]?(?:id|no)?[-_ ]?[0-9]+(?![0-9])", re.I
 )
-_DATE = r"(19[89]|20[0-4])\d([-_. ]?(0[1-9]|1[0-2])([-_. ]?[0-3]\d)?)?|[0-3]?\d[-_.][0-3]?\d[-_.](19|20)\d\d"
-_VIEW = (
-    r"([lr]|left|right)?[-_ ]?(cc|mlo|ml|lm|xccl|spot|mag|ap|pa|lat|lateral|frontal|oblique|ax|axial|cor|coronal|sag"
-    r"|sagittal|trans|transverse|long|longitudinal|radial|doppler|b[-_ ]?mode)|left|right|[lr]|o[ds]|us|mg|\d+x"
-)
-_BATCH = (
-    r"(batch|part|fold|set|site|cent(er|re)|hospital|hosp|scanner|device|export|upload|disk|task|job|round|year|month"
-    r"|visit|session|ses|study|series|exam|day|week|time|slice|frame|view|grade|stage|class|v|q|images?|imgs?)"
-    r"[-_ ]?(\d+|[a-z])?"
-)
-_NOBODY = re.compile(rf"{_DATE}|{_VIEW}|{_BATCH}|{CHANNEL_WORD.pattern}|jpegimages|images(tr|ts|va)", re.I)
 _ROBOFLOW = re.compile(r"(.+)\.rf\.[0-9a-z]+", re.I)
-_NAME_PARTS = re.compile(r"(?<=[^\W_])(?=[-_ .(])")
 _MOST_FOR_A_PATIENT = 20  # Images in a folder, where there are too few folders to tell by their number.
-_NEARLY_ALL, _SHARED = 0.9, 0.2
-
-
-def is_nobody(name: str) -> bool:
-    """Whether a folder's name is a date, a view, a batch or the like."""
-    return name in IMAGE_WORDS or name in MASK_FOLDERS or bool(_NOBODY.fullmatch(name))
-
-
-def is_batch(name: str) -> bool:
-    """Unlike a view or a grade, it is no class either."""
-    return bool(re.fullmatch(rf"{_DATE}|(batch|part|export|upload|disk|task|job)[-_ ]?\d+", name))
+_MORE_THAN_SUBTYPES = 5
+_NEARLY_ALL = 0.9
 
 
 def with_patients(listing: Listing, folder: Folder) -> Listing:
@@ -57,9 +38,10 @@ def with_patients(listing: Listing, folder: Folder) -> Listing:
     patients, issues = {} if folder.answers.patient_folder else _by_id(unknown, folders, stems), list[DataIssue]()
     if not patients:
         patients, issues = _by_folder(folders, folder)
-    groups = {} if patients else _by_name(stems)
+    cases = {case.source: case for case in unknown}
+    groups = _namesakes(patients, cases) if patients else groups_by_name(cases, stems)
     if patients or groups:
-        cause = "the patient is taken from each path" if patients else "images whose names start alike stay together"
+        cause = "the patient is taken from each path" if patients else "images whose names share a part stay together"
         file, name = next(iter((patients or groups).items()))
         fix = f"If that is wrong, add a table of patients, or answer 'patient_folder: {NONE}'."
         issues.append(DataIssue(file=file, cause=cause, fix=fix, detail=name, left_out=False))
@@ -83,8 +65,9 @@ def _folders_of(cases: Sequence[Case], folder: Folder) -> dict[Path, tuple[str, 
     others = {name for name in names if name.lower() in labels or folder.split_named(name)}
     nobody = {name for name in names - others if is_nobody(name.lower())}
     # Among folders numbered from 1900 to 2100, 2019 is no year.
-    numbers = {name for name in names if name.isdecimal()}
-    nobody -= numbers if len(numbers - nobody) > len(numbers & nobody) or len(numbers) > 40 else set()
+    for level in zip_longest(*(parent.parts[start:] for parent in distinct), fillvalue=""):
+        numbers = set(filter(str.isdecimal, level))
+        nobody -= numbers if len(numbers - nobody) > len(numbers & nobody) or len(numbers) > 40 else set()
     kept = {
         path: tuple(name for name in path.parts[start:] if name not in others and name not in nobody)
         for path in distinct
@@ -99,7 +82,7 @@ def _by_id(cases: Sequence[Case], folders: Mapping[Path, Sequence[str]], stems: 
         if match := PATIENT_ID.search("/".join((*names, stems[file]))):
             found[file] = match[0]
     labels = {case.source: case.labels for case in cases}
-    uses = Counter((patient.casefold(), labels[file]) for file, patient in found.items())
+    uses = Counter((patient_key(patient), labels[file]) for file, patient in found.items())
     is_plain = len(found) >= _NEARLY_ALL * len(folders) and len(set(found.values())) > 1
     return found if is_plain and max(uses.values()) > 1 else {}
 
@@ -118,29 +101,17 @@ def _by_folder(folders: Mapping[Path, tuple[str, ...]], folder: Folder) -> tuple
             return {
                 file: path[-1] if uses[path[-1].casefold()] == 1 else "/".join(path) for file, path in paths.items()
             }, []
-        if has_digits and all(len(names) <= level for names in folders.values()):
+        if (has_digits or len(sizes) >= _MORE_THAN_SUBTYPES) and all(len(names) <= level for names in folders.values()):
             cause, fix = "a few folders may each be one patient's", f"If they are not, write {NONE}."
             detail = ", ".join(path[-1] for path in sizes)
             return {}, [open_question(next(iter(paths)), cause, f"patient_folder: {level}", fix, detail)]
-    return {}, []
+    if len(tops := {names[0]: file for file, names in folders.items() if names}) < 2 or len(tops) > len(folders) / 2:
+        return {}, []
+    cause = "folders are taken for neither patients nor classes"
+    fix = "If each is one patient's, answer 'patient_folder: 1'."
+    return {}, [DataIssue(file=min(tops.values()), cause=cause, fix=fix, detail=", ".join(tops), left_out=False)]
 
 
-def _by_name(stems: Mapping[Path, str]) -> dict[Path, str]:
-    """The shortest start of the names that parts them into many small sets, as `017` does `017_1` and `017_2`."""
-    parts = {file: _NAME_PARTS.split(stem.casefold()) for file, stem in stems.items()}
-    for length in range(1, min(4, max(map(len, parts.values()))) + 1):
-        sets: dict[tuple[str, ...], list[Path]] = defaultdict(list)
-        for file, own in parts.items():
-            sets[tuple(own[:length])].append(file)
-        if len(sets) >= FEWEST_PATIENT_FOLDERS and not _are_nobody(start[-1] for start in sets):
-            # Namesakes in different folders are numbered alike, and that is all.
-            shared = [files for files in sets.values() if len({stems[file] for file in files}) > 1]
-            if sum(map(len, shared)) < _SHARED * len(stems) or max(map(len, sets.values())) > len(stems) / 3:
-                return {}
-            return {file: "".join(start) for start, files in sets.items() for file in files}
-    return {}
-
-
-def _are_nobody(names: Iterable[str]) -> bool:
-    verdicts = [is_nobody(name.lstrip("-_ .(")) for name in names]
-    return sum(verdicts) >= _NEARLY_ALL * len(verdicts)
+def _namesakes(patients: Mapping[Path, str], cases: Mapping[Path, Case]) -> dict[Path, str]:
+    """`north/17` and `south/17` may be two patients or one."""
+    return {file: f"{cases[file].split}/{path.rpartition('/')[2]}" for file, path in patients.items() if "/" in path}

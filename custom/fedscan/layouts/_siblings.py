@@ -8,20 +8,27 @@ from pathlib import Path
 from fedscan.data.case import Case, DataIssue
 from fedscan.data.folder import Folder, folded, mask_without_image
 from fedscan.data.images import format_of, stem_of
-from fedscan.layouts._mask_names import identity, without_mask_ending
+from fedscan.layouts._mask_names import identity, is_called_a_mask, without_mask_ending
 
 _MASK = re.compile(r"(.+)_mask(_\d+)?")
 _CALLED_A_MASK = re.compile(r"^(mask|seg|segmentation|gt)(?![a-z])|(?<![a-z])(mask|seg|segmentation|gt)[-_]?\d*$")
+_LAST_WORD = re.compile(r"(.+)[-_ .]([^\W\d_]+)")
 
 
 def masks_beside_images(folder: Folder) -> dict[tuple[Path, str], list[Path]]:
     """Keyed by the folder and the stem of the image that they are for."""
-    masks, others = defaultdict(list), []
+    masks, others, endings = defaultdict(list), [], []
     for file in folder.images:
         if match := _MASK.fullmatch(stem := folded(stem_of(file))):
             masks[file.parent, match[1]].append(file)
         elif _CALLED_A_MASK.search(stem) and format_of(file) == "ordinary":
             others.append(file)
+        elif (match := _LAST_WORD.fullmatch(stem)) and is_called_a_mask(match[2], folder):
+            endings.append((file, (file.parent, match[1])))
+    names = set(map(name_of, folder.images)) if endings else set()
+    for file, own in endings:
+        if own in names and format_of(file) == "ordinary":
+            masks[own].append(file)
     if others:
         by_name: dict[object, list[Path]] = defaultdict(list)
         for image in sorted(set(folder.images).difference(others, *masks.values())):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedscan.data.case import Case, DataIssue, Region, UnusableFile
-from fedscan.data.folder import Folder, split_named, unlisted
+from fedscan.data.folder import Folder, unlisted
 from fedscan.data.tables import MissingColumns, Row, Table, label_in, number
 from fedscan.layouts._boxes import ImagesByStem, box, marked_case
 from fedscan.layouts._label_table import FILE, LABEL, SPLIT
@@ -35,7 +35,8 @@ def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
                 image = images.listed(name, table.path, listed)
                 regions = [_box(row, table.path, image) for row in rows if row["x0"]]
                 yield replace(
-                    marked_case(image, regions, folder, split_named(rows[0]["split"])), patient=rows[0]["patient"]
+                    marked_case(image, regions, folder, folder.split_named(rows[0]["split"])),
+                    patient=rows[0]["patient"],
                 )
             except UnusableFile as error:
                 yield error.issue

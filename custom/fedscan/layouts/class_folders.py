@@ -9,7 +9,8 @@ from fedscan.data.case import LESION_LABELS, NORMAL, Case, DataIssue
 from fedscan.data.folder import FEWEST_PATIENT_FOLDERS, Folder
 from fedscan.data.naming import CHANNEL_WORD, IMAGE_WORDS, named_channel
 from fedscan.layouts._dicom_series import plain_cases
-from fedscan.layouts._patients import PATIENT_ID, is_batch, is_nobody
+from fedscan.layouts._nobody import is_batch, is_nobody
+from fedscan.layouts._patients import PATIENT_ID
 
 PRECEDENCE = 6
 _KNOWN = {NORMAL, *LESION_LABELS}

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from fedscan.data.case import Case, DataIssue, Region, UnusableFile
-from fedscan.data.folder import Folder, split_named, unlisted
+from fedscan.data.folder import Folder, unlisted
 from fedscan.data.labels import plain_id
 from fedscan.data.regions import from_run_lengths, outline_of
+from fedscan.data.split_names import split_within
 from fedscan.errors import DataError
 from fedscan.files import refuse_larger
 from fedscan.layouts._boxes import ImagesByStem, box, marked_case, not_to_be_scored, refuse_other_size
@@ -49,7 +50,7 @@ def _cases_in(file: Path, folder: Folder, images: ImagesByStem, listed: set[Path
         annotations[_id(annotation["image_id"])].append(annotation)
     # CVAT, which adds attributes, calls every painted mask a crowd.
     has_crowds = not all(item.get("iscrowd") or "attributes" in item for item in content["annotations"])
-    split = next(filter(None, map(split_named, re.split(r"[._-]", file.stem))), None)
+    split = split_within(file.stem)
     for entry in content["images"]:
         own = annotations.pop(_id(entry["id"]), [])
         try:

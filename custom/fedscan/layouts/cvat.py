@@ -7,8 +7,9 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from fedscan.data.case import Case, DataIssue, Region, UnusableFile
-from fedscan.data.folder import Folder, split_named, unlisted
+from fedscan.data.folder import Folder, unlisted
 from fedscan.data.regions import from_run_lengths, outline_of
+from fedscan.data.split_names import split_named
 from fedscan.errors import DataError
 from fedscan.layouts._boxes import ImagesByStem, box, marked_case, refuse_other_size
 from fedscan.layouts._xml import files_with_root, read_xml

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from fedscan.config.answers import NONE
 from fedscan.data.case import SEPARATOR, SPLITS, Case, DataIssue, LabelMapRef, Region, UnusableFile, labels_in
-from fedscan.data.folder import Folder, split_named
+from fedscan.data.folder import Folder
 from fedscan.data.manifest import EXTRA_COLUMNS, REGIONS, items_in, read_structures
 from fedscan.data.mask_values import MASK_VALUE, value_named
 from fedscan.data.tables import TABLE_SUFFIXES, Row, label_in, number
@@ -50,7 +50,7 @@ def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
             raise DataError(f"{table}: lists {case.image} twice. Keep one row, and join its masks with '{SEPARATOR}'.")
         seen.add((case.image, case.frame))
         yield from _slices(case, folder) if folder.as_slices and case.is_volume else [case]
-    is_grouped = all(row["patient"] or row["group"] for row in rows)
+    is_grouped = all(row["patient"] or row["group"] for row in rows) and any(row["group"] for row in rows)
     files = {file for file, _ in seen}
     yield from about_columns(rows, folder, has_patients=is_grouped or len(folder.headers_of(files)) == len(files))
     cause, fix = "is in a series' folder, and its header cannot be read", "Copy or export it again."
@@ -63,8 +63,8 @@ def _tables(folder: Folder) -> list[Path]:
 
 
 def _case(row: Row, images: ManifestImages, table: Path, folder: Folder) -> Case:
-    if row["split"] and not split_named(row["split"]):
-        raise DataError(f"{table}: '{row['split']}' is not a split. {suggest(row['split'], SPLITS)}")
+    if (split := row["split"]) and not (folder.split_named(split) or split.lower() in folder.answers.split_folders):
+        raise DataError(f"{table}: '{split}' is not a split. {suggest(split, SPLITS)}")
     channels = images.of(row)
     return Case(
         images=channels,
@@ -76,7 +76,7 @@ def _case(row: Row, images: ManifestImages, table: Path, folder: Folder) -> Case
         stratum=row["stratum"].lower(),
         patient=row["patient"],
         group=row["group"],
-        split=split_named(row["split"]),
+        split=folder.split_named(split),
     )
 
 

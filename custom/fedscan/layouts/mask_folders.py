@@ -2,46 +2,133 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from fedscan.data.case import NORMAL, Case, DataIssue, ImageRef
+from fedscan.config.answers import NONE
+from fedscan.config.target import LESION
+from fedscan.data.case import NORMAL, Case, DataIssue, ImageRef, LabelMapRef, Structure, open_question
 from fedscan.data.folder import Folder, folded, has_no_mask, lesion_label, mask_without_image
 from fedscan.data.images import stem_of
-from fedscan.layouts._mask_names import MASK_FOLDERS, without_mask_ending
+from fedscan.data.split_names import SPLIT_SPELLINGS, words_in
+from fedscan.layouts._mask_names import MASK_FOLDERS, identity, is_called_a_mask, without_mask_ending
 
 PRECEDENCE = 2
 
-_ROLES = {
-    **dict.fromkeys(("images", "image", "imgs", "img", "imagestr"), "image"),
-    **dict.fromkeys(MASK_FOLDERS, "mask"),
-}
+_IMAGE_FOLDERS = {"images", "image", "imgs", "img", "imagestr", "input", "original", "originals"}
 
 _Name = tuple[str, ...]
 
 
+class _File(NamedTuple):
+    name: _Name  # Its lower-case path, less the suffix and the folder that gives its role.
+    home: str  # That folder.
+
+
 def recognises(folder: Folder) -> bool:
-    return all(_names(folder, role) for role in ("mask", "image"))
+    images, masks = _by_role(folder)
+    if any(own.home in MASK_FOLDERS for own in masks.values()) and any(own.home for own in images.values()):
+        return True
+    return any(_paired(masks, {own.name for own in images.values()}, folder).values())
 
 
 def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
-    mask_names = _names(folder, "mask")
-    images = _images_by_name(folder, mask_names)
-    masks: dict[_Name, list[Path]] = defaultdict(list)
-    for file, name in mask_names.items():
-        options = _paired_names(file, name, folder)
-        masks[next((option for option in options if option in images), options[1])].append(file)
+    image_files, mask_files = _by_role(folder)
+    images = _images_by_name(folder, image_files, mask_files)
+    masks: dict[_Name, dict[Path, str]] = defaultdict(dict)
+    for file, found in _paired(mask_files, set(images), folder).items():
+        name, structure = found or (mask_files[file].name, "")
+        masks[name][file] = structure
+    structures = sorted({structure for name in images for structure in masks.get(name, {}).values()})
+    yield from _rival_folders(masks, mask_files)
     for name, (image, *namesakes) in images.items():
-        own_masks, file = masks.pop(name, []), image.files[0]
+        own, file = masks.pop(name, {}), image.files[0]
         label = lesion_label(folder.folders_of(file))
         if namesakes:
             cause = "shares its name with another image"
             yield from (DataIssue(file=one.files[0], cause=cause, fix="Rename one.") for one in (image, *namesakes))
-        elif own_masks or label == NORMAL:
-            case = Case(images=(image,), is_volume=len(image.files) > 1, split=folder.split_of(file))
-            yield case.with_label(label).with_masks(own_masks)
+        elif own or label == NORMAL:
+            case = Case(images=(image,), is_volume=len(image.files) > 1, split=folder.split_of(file)).with_label(label)
+            named = [Structure(each or LESION, (), structures.index(each) + 1) for each in own.values()]
+            meaning = LabelMapRef(tuple(own), tuple(named) if len(structures) > 1 else ())
+            yield replace(case, label_map=meaning if own else None)
         else:
             yield has_no_mask(file)
-    yield from (mask_without_image(files[0]) for files in masks.values())
+    yield from (mask_without_image(next(iter(files))) for files in masks.values())
+
+
+def _by_role(folder: Folder) -> tuple[dict[Path, _File], dict[Path, _File]]:
+    """The images and the masks. With no folder called `images`, the images are all the rest."""
+    images, masks, rest = (dict[Path, _File]() for _ in range(3))
+    places: dict[Path, tuple[list[str], str, bool]] = {}
+    for file in (*folder.images, *folder.segmentations):
+        if (parent := file.parent) not in places:
+            places[parent] = _place(folder.folders_of(file), folder)
+        parts, home, is_mask = places[parent]
+        own = _File((*parts, folded(stem_of(file))), home)
+        if is_mask:
+            masks[file] = own
+        elif folder.is_image(file):
+            (images if home else rest)[file] = own
+    if (chosen := folder.answers.mask_names) in {own.home for own in masks.values()} - {NONE}:
+        masks = {file: own for file, own in masks.items() if own.home == chosen}
+    if images or not masks:
+        return images, masks
+    shared = {name for own in masks.values() for name in own.name[:-1]}
+    if len({name for own in rest.values() for name in own.name[:-1]} - shared) > 1:
+        return rest, masks
+    return {
+        file: _File((*filter(shared.__contains__, own.name[:-1]), own.name[-1]), "") for file, own in rest.items()
+    }, masks
+
+
+def _place(parts: list[str], folder: Folder) -> tuple[list[str], str, bool]:
+    """The folders around the nearest that gives a role, that folder, and whether it holds masks."""
+    for index, name in reversed(list(enumerate(parts))):
+        is_mask = name in MASK_FOLDERS or is_called_a_mask(name, folder)
+        if is_mask or not _IMAGE_FOLDERS.isdisjoint(words_in(name)[-1:]):
+            return parts[:index] + parts[index + 1 :], name, is_mask
+    return parts, "", False
+
+
+def _paired(masks: dict[Path, _File], images: set[_Name], folder: Folder) -> dict[Path, tuple[_Name, str] | None]:
+    """Each mask's image, and whatever else its path says, which may name a structure."""
+    found: dict[Path, tuple[_Name, str] | None] = {}
+    by_words: dict[_Name, list[_Name]] = defaultdict(list)
+    for file, (name, home) in masks.items():
+        is_picture = not folder.is_volume_format(file)
+        kind = identity(home) if is_picture and home not in (*MASK_FOLDERS, folder.answers.mask_names) else ()
+        if same := next((option for option in _paired_names(file, name, folder) if option in images), None):
+            found[file] = same, " ".join(kind)
+            continue
+        for image in () if by_words else images:
+            by_words[_whose(image[-1])].append(image)
+        words, found[file] = _whose(name[-1]), None
+        for end in range(len(words), 0, -1) if is_picture else [len(words)]:
+            fitting = [image for image in by_words.get(words[:end], ()) if set(image[:-1]) <= set(name[:-1])]
+            if len(fitting) == 1 and not "".join(words[end : end + 1]).isdecimal():
+                rest = [*kind, *(part for part in name[:-1] if part not in fitting[0][:-1]), *words[end:]]
+                if is_picture or not rest:
+                    found[file] = fitting[0], " ".join(rest)
+                break
+    return found
+
+
+def _whose(stem: str) -> _Name:
+    """Equal for `img_3` and `mask_3`, and for `21_training` and `21_manual1`."""
+    words = words_in(stem)
+    words = words[:-1] if words[-2:-1] == ["manual"] else words
+    return tuple(word for word in identity(" ".join(words)) if word not in SPLIT_SPELLINGS)
+
+
+def _rival_folders(masks: dict[_Name, dict[Path, str]], files: dict[Path, _File]) -> Iterator[DataIssue]:
+    for own in (own for own in masks.values() if len(own) > 1):
+        if len(homes := {(files[file].home, structure) for file, structure in own.items()}) > len(set(own.values())):
+            first, other = max(homes)[0].replace("'", "''"), min(homes)[0]
+            fix = f"Or write {other}. To learn both, name each after its structure, as in liver_masks."
+            yield open_question(next(iter(own)), "two folders hold masks for one image", f"mask_names: '{first}'", fix)
+            return
 
 
 def _paired_names(mask: Path, name: _Name, folder: Folder) -> list[_Name]:
@@ -50,11 +137,11 @@ def _paired_names(mask: Path, name: _Name, folder: Folder) -> list[_Name]:
     return [name, (*name[:-1], without_mask_ending(name[-1])), *[name[:-1]] * may_share_a_folder]
 
 
-def _images_by_name(folder: Folder, masks: dict[Path, _Name]) -> dict[_Name, list[ImageRef]]:
+def _images_by_name(folder: Folder, images: dict[Path, _File], masks: dict[Path, _File]) -> dict[_Name, list[ImageRef]]:
     """A series has the name of the nearest folder above it that has a mask, unless its slices have their own."""
-    names = _names(folder, "image")
+    names = {file: own.name for file, own in images.items()}
     refs = {file: ImageRef((file,)) for file in names}
-    masked = {option for file, name in masks.items() for option in _paired_names(file, name, folder)}
+    masked = {option for file, own in masks.items() for option in _paired_names(file, own.name, folder)}
     for series in folder.series:
         if all(file in names and names[file] not in masked for file in series):
             folders = names[series[0]][:-1]
@@ -63,18 +150,7 @@ def _images_by_name(folder: Folder, masks: dict[Path, _Name]) -> dict[_Name, lis
             refs[series[0]] = ImageRef(series)
             for file in series[1:]:
                 del names[file]
-    images = defaultdict(list)
+    by_name = defaultdict(list)
     for file, name in names.items():
-        images[name].append(refs[file])
-    return images
-
-
-def _names(folder: Folder, role: str) -> dict[Path, _Name]:
-    """Each file's lower-case path, less the suffix and the folder that gives its role."""
-    names = {}
-    for file in (*folder.images, *(folder.segmentations if role == "mask" else ())):
-        parts = folder.folders_of(file)
-        marker = next((index for index in reversed(range(len(parts))) if parts[index] in _ROLES), None)
-        if marker is not None and _ROLES[parts.pop(marker)] == role:
-            names[file] = (*parts, folded(stem_of(file)))
-    return names
+        by_name[name].append(refs[file])
+    return by_name

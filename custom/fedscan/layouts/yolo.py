@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fedscan.config.document import read_document
-from fedscan.data.case import Case, DataIssue, Region, Split, UnusableFile, all_empty
-from fedscan.data.folder import Folder, folded, lesion_label, mask_without_image, split_named
+from fedscan.data.case import Case, DataIssue, Region, UnusableFile, all_empty
+from fedscan.data.folder import Folder, folded, lesion_label, mask_without_image
 from fedscan.data.images import read_shape, stem_of
 from fedscan.errors import DataError
 from fedscan.files import read_text
-from fedscan.layouts._boxes import ImagesByStem, box, marked_case
+from fedscan.layouts._boxes import box, marked_case
 
 PRECEDENCE = 1
 _CLASS_LISTS = r"classes\.txt|obj\.names"
@@ -27,7 +27,7 @@ def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
     folder.used.update(filter(None, files.values()))
     strays = {folded(file.stem): file for file in labels.values() if file not in folder.used}
     labelled_folders = {image.parent for image, file in files.items() if file}
-    splits, is_marked = _listed_splits(folder), False
+    is_marked = False
     for image, file in files.items():
         try:
             if not file and (folded(stem_of(image)) in strays or _is_unlabelled(image, labelled_folders, folder)):
@@ -36,7 +36,7 @@ def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
             lines = list(filter(str.strip, read_text(file, limit_mb=50).splitlines())) if file else []
             is_marked |= bool(lines)
             regions = (_region(line, read_shape(image), names, file or image, has_keypoints) for line in lines)
-            yield marked_case(image, regions, folder, splits.get(image))
+            yield marked_case(image, regions, folder)
         except UnusableFile as error:
             yield error.issue
     yield from (
@@ -57,18 +57,6 @@ def _is_unlabelled(image: Path, labelled_folders: set[Path], folder: Folder) -> 
         and any(map(folder.split_named, folder.folders_of(image)[-2:]))
         and not lesion_label(folder.folders_of(image))
     )
-
-
-def _listed_splits(folder: Folder) -> dict[Path, Split]:
-    """From `train.txt` and its like, which list images by their paths."""
-    images, splits = ImagesByStem(folder.images), dict[Path, Split]()
-    for file in folder.named(r"[^/]+\.txt"):
-        if (split := split_named(file.stem)) and file not in folder.used:
-            folder.used.add(file)
-            lines = filter(None, map(str.strip, read_text(file, limit_mb=50).splitlines()))
-            splits |= {image: split for line in lines if (image := images.nearest(line, file))}
-    # CVAT lists every image as training.
-    return splits if len(set(splits.values())) > 1 else {}
 
 
 def _label_files(folder: Folder) -> dict[tuple[str, ...], Path]:

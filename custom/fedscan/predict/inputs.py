@@ -80,7 +80,7 @@ def read_boxes(table: Path, images: Sequence[Path]) -> dict[Path, list[Box]]:
 def _images_in(path: Path) -> list[Path]:
     folder = Folder(path, as_slices=True)
     if _is_table(path):
-        return [item.image for item in recognise(path, slices=True)[1] if isinstance(item, Case)]
+        return [item.image if isinstance(item, Case) else item for item in _in_table(folder)]
     if not path.is_dir():
         return folder.files
     masks = {mask for case in _listing(folder)[1] for mask in case.masks}
@@ -90,7 +90,7 @@ def _images_in(path: Path) -> list[Path]:
 def _inputs_in(folder: Folder, channels: int) -> list[Case | Path]:
     """Cases where a manifest or a layout has put the channels together, and otherwise files."""
     if _is_table(folder.root):
-        return [_bare(item) for item in recognise(folder.root, slices=folder.as_slices)[1] if isinstance(item, Case)]
+        return _in_table(folder)
     if not folder.root.is_dir():
         return [*_with_other_channels(folder.root)] if channels > 1 else [folder.root]
     layout, cases = _listing(folder)
@@ -103,6 +103,15 @@ def _inputs_in(folder: Folder, channels: int) -> list[Case | Path]:
     scouts = {file for file, header in folder.dicom.items() if header.is_localizer and not folder.as_slices}
     taken = masks | scouts | {file for case in whole for image in case.images for file in image.files}
     return _refuse_none([*whole, *(file for file in folder.images if file not in taken)], folder.root)
+
+
+def _in_table(folder: Folder) -> list[Case | Path]:
+    """A row that could not be trained on is still answered, or named as a failure."""
+    return [
+        _bare(item) if isinstance(item, Case) else item.file
+        for item in recognise(folder.root, slices=folder.as_slices)[1]
+        if isinstance(item, Case) or (item.left_out and item.file != folder.root)
+    ]
 
 
 def _listing(folder: Folder) -> tuple[str, list[Case]]:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydicom import Dataset, encaps, pixels
+from PIL import Image
+from pydicom import Dataset, encaps, pixels, uid
 
 from fedscan.data.case import UnusableFile
 from fedscan.data.formats.dicom import Dicom, frames_in, of_frame, plane_of, read_dataset
@@ -19,6 +20,7 @@ from fedscan.data.volumes.volume import Plane, normal_of
 
 _ABNORMAL_CATEGORIES = {"49755003", "M-01000"}  # "Morphologically abnormal structure", in SNOMED CT and RT.
 _DEFLATED_FRAMES = "1.2.840.10008.1.2.8.1"
+_RLE_HEADER = 64
 _LESION = "1"  # As the one class of a binary mask is called.
 
 
@@ -35,6 +37,9 @@ class SegFrames:
         self._background = dataset.get("PixelPaddingValue", 0) if self._is_label_map else None
         self.segments = {int(item.SegmentNumber): item for item in dataset.SegmentSequence}
         self.segments.pop(self._background, None)  # type: ignore[arg-type]
+        # A slide's tiles say nothing of themselves: each segment has them all, in the image's order.
+        layers = 1 if self._is_label_map else len(self.segments)
+        self._tiles = len(frames_in(dataset)) // layers if _tiling(dataset) else 0
 
     def name_of(self, number: int) -> str:
         return str(self.segments.get(number, {}).get("SegmentLabel") or f"segment {number}")
@@ -43,6 +48,8 @@ class SegFrames:
         if self._is_label_map:
             found = np.flatnonzero(np.bincount(self._values(frame).ravel("K"))).tolist()
             return [number for number in found if number != self._background]
+        if self._tiles:
+            return [sorted(self.segments)[frame // self._tiles]]
         identification = of_frame(self._dataset, frame, "SegmentIdentificationSequence")
         if "ReferencedSegmentNumber" not in identification and len(self.segments) == 1:
             return list(self.segments)
@@ -54,6 +61,10 @@ class SegFrames:
 
     def references(self, frame: int) -> dict[str, list[int]]:
         """Each image's frames, from 0. With none, it means every frame."""
+        if self._tiles:
+            series = self._dataset.get("ReferencedSeriesSequence", [])
+            images = (image for each in series for image in each.ReferencedInstanceSequence)
+            return {image.ReferencedSOPInstanceUID: [frame % self._tiles] for image in images}
         derivation = of_frame(self._dataset, frame, "DerivationImageSequence")
         return {
             image.ReferencedSOPInstanceUID: (
@@ -76,6 +87,9 @@ class SegFrames:
         if syntax == _DEFLATED_FRAMES:
             packed = encaps.get_frame(dataset.PixelData, frame, number_of_frames=len(frames_in(dataset)))
             data, start = zlib.decompressobj(-zlib.MAX_WBITS).decompress(packed, 2 * count), 0
+        elif dataset.BitsAllocated == 1 and syntax == uid.RLELossless:
+            runs = encaps.get_frame(dataset.PixelData, frame, number_of_frames=len(frames_in(dataset)))
+            data, start = _bits_from_runs(runs[_RLE_HEADER:], count), 0
         elif dataset.BitsAllocated == 1 and not syntax.is_encapsulated:
             data, start = dataset.PixelData, frame * count  # Such a frame need not start at a whole byte.
         else:
@@ -86,6 +100,15 @@ class SegFrames:
         else:
             values = np.frombuffer(data, f"<u{dataset.BitsAllocated // 8}")
         return values[:count].reshape(dataset.Rows, dataset.Columns).T
+
+
+def _bits_from_runs(runs: bytes, count: int) -> bytes:
+    """pydicom reads no 1-bit RLE. Writers give each pixel a byte, or a bit."""
+    try:
+        values = np.asarray(Image.frombytes("L", (count, 1), runs, "packbits", "L"))
+        return np.packbits(values, bitorder="little").tobytes()
+    except ValueError:
+        return Image.frombytes("L", (-(-count // 8), 1), runs, "packbits", "L").tobytes()
 
 
 def no_references(path: Path) -> UnusableFile:
@@ -108,6 +131,8 @@ class DicomSeg(Dicom):
         """Segments coded as abnormal are one class, and the only one. Without any, each is a class of its own."""
         if not isinstance(image, Dicom):
             raise UnusableFile(self.path, "a SEG can mark only DICOM images", "Give a mask in the image's format.")
+        if _tiling(self.dataset) and _tiling(self.dataset) != _tiling(image.dataset):
+            raise UnusableFile(self.path, "SEG is not tiled as its image is", "Export it with the image's tiles.")
         plane, size = plane_of(image.dataset, frame), image.shape[::-1]
         masks: dict[str, Mask] = defaultdict(lambda: np.zeros(size, bool))
         for ours in self._marking(image.dataset, frame, plane):
@@ -142,6 +167,11 @@ class DicomSeg(Dicom):
         is_anothers = [len(images) == 1 and image.SOPInstanceUID not in images for images in self._references]
         reach = np.where(is_anothers, min(0.2, step / 2), step / 2)
         return np.flatnonzero((distances < reach) & (distances < distances.min() + 0.1 * step)).tolist()
+
+
+def _tiling(dataset: Dataset) -> list[object]:
+    keywords = ("Rows", "Columns", "TotalPixelMatrixRows", "TotalPixelMatrixColumns", "ImageOrientationSlide")
+    return list(map(dataset.get, keywords)) if dataset.get("DimensionOrganizationType") == "TILED_FULL" else []
 
 
 def _is_abnormal(segment: Dataset) -> bool:

@@ -1,0 +1,48 @@
+"""Masks are paired with their images under the names that people give them, and never learnt as images."""
+
+import pytest
+
+from fedscan import api
+from tests.made_up import answer, checked, lesion, mask_of, write
+
+
+def pairs(data, image, *masks):
+    for n in range(6):
+        write(data / image.format(n))
+        for place, mask in enumerate(masks):
+            write(data / mask.format(n), lesion(y0=5 + 10 * place, y1=15 + 10 * place))
+    return data
+
+
+@pytest.mark.parametrize(
+    ("image", "mask", "line"),
+    [
+        ("Original/{}.png", "Ground Truth/{}.png", None),
+        ("ultrasound/{}.png", "masks/{}.png", None),
+        ("{}.png", "masks/{}.png", None),
+        ("images/img_{}.png", "masks/mask_{}.png", None),
+        ("images/{}_training.tif", "1st_manual/{}_manual1.gif", None),
+        ("{}_HC.png", "{}_HC_Annotation.png", None),
+        ("scans/{}.png", "outlines/{}.png", "mask_names: 'outlines'"),
+        ("benign/{}.png", "benign/{}_tumor.png", "mask_names: 'tumor'"),
+    ],
+)
+def test_masks_under_other_names(data, image, mask, line):
+    assert [question.answer for question in api.check(pairs(data, image, mask)).questions] == [line] * bool(line)
+    answer(data, line or "all_normal: false")
+    result = api.check(data)
+    assert ([mask_of(case).sum() for case in result.cases], result.findings) == ([200] * 6, [])
+
+
+@pytest.mark.parametrize("mask", ["masks/{{}}_{}.png", "masks/{}/{{}}.png", "{}_masks/{{}}.png"])
+def test_a_file_for_each_structure(data, mask):
+    pairs(data, "images/{}.png", mask.format("liver"), mask.format("tumour"))
+    assert checked(data, "mask-folders").structures == {"liver": 6, "tumour": 6}
+
+
+def test_two_sets_of_masks_are_not_merged(data):
+    (question,) = api.check(pairs(data, "images/{}.png", "masks/{}.png", "gt/{}.png")).questions
+    answer(data, question.answer)
+    result = api.check(data)
+    assert ({case.masks[0].parent.name for case in result.cases}, mask_of(result.cases[0]).sum()) == ({"masks"}, 200)
+    assert {issue.file.parent.name for issue in result.findings} == {"gt"} and not result.questions
