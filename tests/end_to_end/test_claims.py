@@ -52,6 +52,22 @@ def test_shared_images_lie_on_one_side_and_evaluate_leaves_out_what_was_seen(tin
     assert "scored by 2 runs or resumed runs" in words_of(run)
 
 
+def test_no_case_that_the_starting_model_saw_is_tested_on(tiny_study, tmp_path):
+    settings = [*TINY["segmentation"], "rounds=1", "epochs=1", "encryption=false"]
+
+    def splits(name, numbers, *more):
+        run_study(tiny_study, {"a": write_site(tmp_path / name, numbers)}, tmp_path / f"{name}-run", *settings, *more)
+        rows = rows_of(tmp_path / f"{name}-run/sites/a/manifest.csv")
+        return {row["image"].rpartition("/")[2]: row["split"] for row in rows}
+
+    first = splits("first", range(30))
+    second = splits("second", range(10, 60), f"model.start_from={tmp_path}/first-run/sites/a/model")
+    assert {first.get(name, "test") for name in second if second[name] == "test"} == {"test"}
+    assert any("start_from" in row["cause"] for row in rows_of(tmp_path / "second-run/sites/a/findings.csv"))
+    unseen = [name for name in first if first[name] == second.get(name, "test") == "test"]
+    assert api.evaluate(tmp_path / "second-run/sites/a/model", tmp_path / "first").cases == len(unseen)
+
+
 def test_no_run_starts_with_nothing_to_test_on_unless_the_study_says_so(tiny_study, tmp_path):
     sites, settings = (
         {"a": write_site(tmp_path / "a", range(2))},

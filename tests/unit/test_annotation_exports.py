@@ -191,3 +191,18 @@ def test_every_picture_format_is_read(data):
         assert np.corrcoef(shown.ravel(), texture(number).ravel())[0, 1] > 0.97
     turned = np.asarray(Image.open(data.parent / "preview/turned.png").convert("L"))
     assert np.corrcoef(turned.ravel(), np.rot90(texture(9), -1).ravel())[0, 1] > 0.99
+
+
+def test_cocos_patients_are_used_and_its_boxes_must_be_sizes_in_pixels(data):
+    def check(corners):
+        content = {
+            "images": [{"id": 1, "file_name": write(data / "a.png").name, "patient_id": 7}],
+            "categories": [{"id": 1, "name": "mass"}],
+            "annotations": [{"image_id": 1, "category_id": 1, "bbox": corners}],
+        }
+        return api.check(write(data / "coco.json", json.dumps(content)).parent)
+
+    assert check([30, 20, 10, 10]).cases[0].patient == "7"
+    assert causes(check([0.3, 0.2, 0.1, 0.1])) == [("a.png", "a box or an outline is in fractions of the image")]
+    with pytest.raises(DataError, match="width and height"):
+        check([30, 20, 45, 35])

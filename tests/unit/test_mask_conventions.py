@@ -3,6 +3,7 @@
 import io
 
 import matplotlib.image
+import nibabel
 import numpy as np
 import pytest
 from PIL import Image, ImageFilter
@@ -106,6 +107,7 @@ def test_a_blurred_edge_is_no_class_and_a_thin_line_is_one(data, tmp_path):
             ["lesion"],
             LESION,
         ),
+        (grey(1, (CORE, 0)), "mask_background: 1", ["0"], CORE),
         (~LESION, "mask_background: 255", ["0"], LESION),
         (grey(0), "all_normal: true", [], grey(0)),
         (coloured((68, 1, 84)), "mask_background: '#440154'", [], grey(0)),
@@ -153,6 +155,7 @@ def test_a_map_with_no_background_is_asked_about(data):
     ("odd", "suffix", "cause"),
     [
         (grey(255), "png", "mask covers the whole image"),
+        (CORE.astype(np.int32) - lesion(0, 0, 4, 4), "tif", "mask holds negative values beside zero"),
         (grey(255, (CORE, 0)), "png", "mask looks inverted"),
         (
             Image.fromarray(grey(0, (LESION, 128), (lesion(8, 8, 24, 30), 255))).filter(ImageFilter.GaussianBlur(0.7)),
@@ -170,7 +173,14 @@ def test_a_map_with_no_background_is_asked_about(data):
     ],
 )
 def test_a_mask_that_cannot_be_right_is_left_out(data, odd, suffix, cause):
-    result = api.check(pairs(data, lambda n: odd if n == 2 else grey(0, (LESION, 255)), suffix, quality=95))
+    result = api.check(
+        pairs(
+            data,
+            lambda n: odd if n == 2 else grey(0, (LESION, 255)),
+            suffix,
+            **{"quality": 95} if suffix == "jpg" else {},
+        )
+    )
     assert (len(result.cases), causes(result)) == (3, [(f"2.{suffix}", cause)])
 
 
@@ -181,3 +191,13 @@ def test_volumes_numbered_from_one_and_exchanged_with_their_masks(data):
         save_nifti(data / f"masks/{number}.nii", mask if number else image)
     result = api.check(data)
     assert (result.structures, causes(result)) == ({"2": 2}, [("0.nii", "mask looks like an image")])
+
+
+def test_inverted_volumes(data):
+    for number in range(3):
+        save_nifti(data / f"images/{number}.nii", voxels(number))
+        save_nifti(data / f"masks/{number}.nii", 1 - block().astype(np.uint8))
+    answer(data, api.check(data).questions[0].answer)
+    result = api.check(data, preview=data.parent / "preview")
+    assert (result.structures, result.questions) == ({"0": 3}, [])
+    assert np.array_equal(nibabel.load(data.parent / "preview/0_mask.nii.gz").get_fdata() > 0, block() > 0)

@@ -4,6 +4,7 @@ import pytest
 
 from fedscan import api
 from tests.made_up import answer, checked, lesion, mask_of, write
+from tests.made_up_volumes import block, save_nifti, voxels
 
 
 def pairs(data, image, *masks):
@@ -46,3 +47,19 @@ def test_two_sets_of_masks_are_not_merged(data):
     result = api.check(data)
     assert ({case.masks[0].parent.name for case in result.cases}, mask_of(result.cases[0]).sum()) == ({"masks"}, 200)
     assert {issue.file.parent.name for issue in result.findings} == {"gt"} and not result.questions
+
+
+@pytest.mark.parametrize(("image", "mask"), [("ct/{}.nii", "contours/{}.nii"), ("{}.nii", "{}_roi.nii")])
+def test_volumes_masks_under_other_names(data, image, mask):
+    for n in range(4):
+        save_nifti(data / image.format(n), voxels(n))
+        save_nifti(data / mask.format(n), block().astype("uint8"))
+    (question,) = api.check(data).questions
+    answer(data, question.answer)
+    assert api.check(data).structures == {"1": 4}
+
+
+def test_a_manifests_labels_may_be_its_masks(data):
+    pairs(data, "a/{}.png", "b/{}.png")
+    write(data / "manifest.csv", "image,label\n" + "".join(f"a/{n}.png,b/{n}.png\n" for n in range(6)))
+    assert [(case.label, mask_of(case).sum()) for case in api.check(data).cases] == [("", 200)] * 6

@@ -8,7 +8,8 @@ from PIL import Image
 
 from fedscan import api
 from fedscan.errors import DataError
-from tests.made_up import answer, by_stem, lesion, pin, texture, write
+from tests.made_up import answer, by_stem, checked, lesion, pin, texture, write, write_dicom
+from tests.made_up_volumes import block, save_nifti, voxels
 
 LABELS = ("benign", "malignant")
 
@@ -90,6 +91,41 @@ def test_a_year_a_view_a_batch_or_a_count_is_no_patient(data, path):
     result = api.check(data)
     assert (len(groups_of(result)), result.summary()["patients"], result.questions) == (36, 0, [])
     assert set(result.summary()["labels"]) == set(LABELS)
+
+
+@pytest.mark.parametrize(
+    ("image", "mask", "groups", "have_ids"),
+    [
+        ("imagesTr/patient{p:03}_frame{k}_0000.nii", "labelsTr/patient{p:03}_frame{k}.nii", 12, True),
+        ("imagesTr/GLI-{p:05}-{k:03}_0000.nii", "labelsTr/GLI-{p:05}-{k:03}.nii", 12, False),
+        ("imagesTr/liver_{p}{k}_0000.nii", "labelsTr/liver_{p}{k}.nii", 24, False),
+        ("{p}_{k}/ct.nii", "{p}_{k}/mask.nii", 12, False),
+        ("202{k}/{p}/ct.nii", "202{k}/{p}/mask.nii", 12, True),
+        ("{town}/{p}{k}/ct.nii", "{town}/{p}{k}/mask.nii", 24, False),
+    ],
+)
+def test_a_patients_volumes_stay_together_and_a_cases_name_is_no_id(data, image, mask, groups, have_ids):
+    for number in range(24):
+        parts = {"p": number // 2, "k": number % 2, "town": ("north", "south", "east")[number % 3]}
+        save_nifti(data / image.format(**parts), voxels(number))
+        save_nifti(data / mask.format(**parts), block().astype(np.uint8))
+    manifest = data.parent / "written.csv"
+    for result in (api.check(data, manifest=manifest), api.check(manifest)):
+        assert (result.summary()["groups"], {case.has_patient_id for case in result.cases}) == (groups, {have_ids})
+
+
+@pytest.mark.parametrize(("above", "groups", "have_ids"), [("patient{}", 6, True), ("export", 12, False)])
+def test_a_study_stands_in_for_an_anonymised_patient(data, above, groups, have_ids):
+    for study, index in np.ndindex(12, 2):
+        path = data / above.format(study // 2) / f"IM{study}{index}.dcm"
+        write_dicom(path, PatientID="anonymous", StudyInstanceUID=f"1.2.{study}")
+    result = api.check(data)
+    assert (result.summary()["groups"], {case.has_patient_id for case in result.cases}) == (groups, {have_ids})
+
+
+def test_a_table_beside_a_manifest_names_its_patients(data):
+    manifest(data, "label", lambda n: "benign"), manifest(data, "patient", lambda n: n // 3, "patients.csv")
+    assert groups_of(checked(data, "manifest")) == IN_THREES
 
 
 def test_a_few_large_numbered_folders_are_asked_about(data):

@@ -18,6 +18,7 @@ from fedscan.metrics.summable import Threshold
 
 CARD_FILE, WEIGHTS_FILE = "model.json", "model.safetensors"
 OWN_MODEL, GLOBAL_MODEL, UNPRUNED_MODEL, ENSEMBLE_MODEL = "model", "global-model", "unpruned-model", "ensemble-model"
+RUN_ID = "[A-Za-z0-9_-]*"
 
 
 class Inference(BaseModel):
@@ -44,7 +45,7 @@ class ModelCard(Record):
     format: Literal[2] = 2  # type: ignore[assignment]
     fedscan: str = __version__
     name: str
-    run: str = Field("", pattern="^[A-Za-z0-9_-]*$")  # Its sites keep a record of its cases under this name.
+    run: str = Field("", pattern=f"^{RUN_ID}$")  # Its sites keep a record of its cases under this name.
     network: ModelSpec
     target: Target
     preprocessing: Preprocessing

@@ -90,6 +90,7 @@ def outcome(results: Results, run: Path) -> None:
 def dataset(checked: Check) -> None:
     summary = checked.summary()
     patients = f"{summary['patients']} patients" if summary["patients"] else "no patient ids"
+    patients += " (assumed, for want of ids)" * any(case.patient_assumed for case in checked.cases)
     console.print(f"Layout: {checked.layout}")
     counts = {"image": summary["usable"] - summary["volumes"], "volume": summary["volumes"]}
     usable = " and ".join(f"{n} {kind}{'s' * (n > 1)}" for kind, n in counts.items() if n) or "0 images"

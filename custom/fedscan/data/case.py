@@ -78,6 +78,7 @@ class Case:
     subtype: str = ""  # A finer label, which a study can ask for by name.
     stratum: str = ""  # Such as a magnification. A study can ask for scores by it.
     patient: str = ""
+    patient_assumed: bool = False  # `patient` is only the name of the case, or the UID of its study.
     group: str = ""  # One patient and any near-duplicates. Nothing ever separates a group.
     split: Split | None = None
     window: Window | None = None  # The study's, in place of the file's own.
@@ -112,6 +113,10 @@ class Case:
     def label(self) -> str:
         """All its labels, as a table's cell holds them."""
         return SEPARATOR.join(sorted(self.labels))
+
+    @property
+    def has_patient_id(self) -> bool:
+        return bool(self.patient) and not self.patient_assumed
 
     @property
     def is_marked(self) -> bool:

@@ -78,7 +78,7 @@ def class_table(members: Members, target: Target, rename: Rename) -> Mask:
 def read_volume_labels(case: Case, volume: Volume) -> LabelMap:
     layers = ((path, layer) for path in case.masks for layer in read_label_layers(path, volume))
     if case.label_map and (background := case.label_map.background) > 0:
-        layers = ((path, layer._replace(values=layer.values * (layer.values != background))) for path, layer in layers)
+        layers = ((path, _on_background(layer, background)) for path, layer in layers)
     return combine(case, volume.grid.shape, layers, _volume_regions(case, volume))
 
 
@@ -178,6 +178,14 @@ class _Builder:
                     code_of[union] = next(unused)
                     self._members[code_of[union]] = union
             codes[is_marked] = np.array([code_of[union] for union in unions], np.uint16)[inverse]
+
+
+def _on_background(layer: LabelLayer, background: int) -> LabelLayer:
+    """Zero and the background change places."""
+    values = layer.values * (layer.values != background)
+    if (layer.values == background).any():
+        values[layer.values == 0] = background
+    return layer._replace(values=values, names=layer.names | {background: "0"}, numbers=layer.numbers | {background: 0})
 
 
 def _volume_regions(case: Case, volume: Volume) -> Iterator[LabelLayer]:

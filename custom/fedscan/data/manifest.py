@@ -21,7 +21,7 @@ from fedscan.files import refuse_existing
 COLUMNS = ("image", "mask", "label", "patient", "group", "split")
 EXTRA_COLUMNS = (
     *("frame", "subtype", "stratum", "series", "slice_files", "channels", "channel_names", "channel_frames"),
-    *("structures", "ignore", "background", "by_colour", "colours_are_one_class", "regions"),
+    *("structures", "ignore", "background", "by_colour", "colours_are_one_class", "regions", "patient_assumed"),
 )
 REGIONS = TypeAdapter(tuple[Region, ...], config={"allow_inf_nan": False})
 _STRUCTURE = re.compile(
@@ -86,6 +86,7 @@ def _row(case: Case, slices_in: _SlicesIn) -> dict[str, object]:
     return {
         **plain,
         **_series_cells(case, places, slices_in),
+        "patient_assumed": "yes" * case.patient_assumed,
         "image": places[0],
         "mask": _joined(case.masks),
         "frame": None if case.is_volume else case.frame,

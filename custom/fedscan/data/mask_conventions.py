@@ -61,7 +61,9 @@ def _background(
     looks = [_in_colours(look) for look in looks] if by_colour else looks
     edge, count = next(iter(Counter(look.edge for look in looks).most_common(1)), (0, 0))
     has_zero, example = any(look.has_zero for look in looks), next(iter(items), None)
-    if not example or not edge or (has_zero and not (edge == WHITE and 2 * count > len(looks))):
+    are_full = len(items) > 1 and sum(item.marked_share > _MOST_OF_IT for item in items) >= _NEARLY_ALL * len(items)
+    is_usual = 2 * count > len(looks) and (edge == WHITE or are_full)
+    if not example or not edge or (has_zero and not is_usual):
         return meaning, None
     mask, name = example.case.masks[0], value_name(edge)
     has_others = not all(look.is_uniform for look in looks)
@@ -69,7 +71,7 @@ def _background(
         cause, fix = "the masks have no zero, so the value around their edges is the background", "Nothing needs doing."
         return meaning | {"background": edge}, DataIssue(file=mask, cause=cause, fix=fix, detail=name, left_out=False)
     if has_zero:
-        cause, fix = "the masks are white around their edges", "If black is the background, write 0."
+        cause, fix = "the masks are marked all around their edges", "If black is the background, write 0."
     else:
         cause, fix = "the masks cover everything", f"If every value is a class, write {NONE}."
     return meaning, open_question(mask, cause, f"mask_background: {name if name.isdecimal() else repr(name)}", fix)

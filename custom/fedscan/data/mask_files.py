@@ -53,6 +53,8 @@ class MaskFile:
             raise wrong_size(path, pixels.shape[:2], shape)
         if source.axes and image.axes and source.axes != image.axes:
             raise UnusableFile(path, "mask is not oriented as its image is", "Export both in one orientation.")
+        if pixels.dtype.kind in "if" and pixels.min() <= -1 and (pixels == 0).any():
+            raise UnusableFile(path, "mask holds negative values beside zero", "Write 255 for what is not scored.")
         if pixels.dtype == bool:  # Pillow's True is the byte 255.
             pixels = (pixels.view(np.uint8) > 0).view(np.uint8) * np.uint8(WHITE)
         return cls(path, pixels, palette, source.is_lossy)

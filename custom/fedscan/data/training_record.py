@@ -19,8 +19,10 @@ from fedscan.files import write_atomically
 MANIFEST_FILE = "manifest.csv"
 
 
-def record_run(run: str, site: str, items: Iterable[IndexedCase]) -> None:
-    splits = {item.fingerprint: item.case.split for item in items}
+def record_run(run: str, site: str, items: Iterable[IndexedCase], started_from: str) -> None:
+    """A model has also seen what the one that it started from saw."""
+    splits = {case: earliest(own) for case, own in _recorded(started_from).items() if earliest(own) != "test"}
+    splits |= {item.fingerprint: item.case.split for item in items}
     write_atomically(_runs() / run / f"{site}.json", json.dumps({"format": 1, "splits": splits}), private=True)
 
 
@@ -31,20 +33,14 @@ def record_test(look: str, items: Iterable[IndexedCase]) -> int:
     return len(list((splits_folder() / "tests" / cases).glob("[!.]*")))
 
 
-def as_recorded(items: Sequence[IndexedCase], run: str, model: Path) -> tuple[list[IndexedCase], set[str]]:
+def as_recorded(items: Sequence[IndexedCase], run: str, model: Path | None) -> tuple[list[IndexedCase], set[str]]:
     """The cases in the splits that a model's run gave them or their group, and the groups that it knew.
 
     The manifests in a run's folder serve as well, where the record lies in another account or was never kept.
     """
-    by_fingerprint: dict[str, list[Split]] = defaultdict(list)
-    for file in sorted((_runs() / run).glob("*.json")) if run else ():
-        try:
-            for fingerprint, split in json.loads(file.read_bytes())["splits"].items():
-                by_fingerprint[fingerprint].append(split)
-        except (ValueError, KeyError, TypeError):
-            raise DataError(f"{file}: is damaged. Restore it from a copy.") from None
+    by_fingerprint = _recorded(run)
     by_file: dict[Path, list[Split | None]] = defaultdict(list)
-    for table in () if by_fingerprint else _manifests_beside(model):
+    for table in () if by_fingerprint or not model else _manifests_beside(model):
         for row in read_table(table, ("image", "split")):
             by_file[Path(row["image"]).resolve()].append(split_named(row["split"]))
     by_group: dict[str, list[Split | None]] = defaultdict(list)
@@ -59,6 +55,27 @@ def as_recorded(items: Sequence[IndexedCase], run: str, model: Path) -> tuple[li
         replace(item, case=replace(item.case, split=known.get(item.case.group, item.case.split))) for item in items
     ]
     return moved, set(known)
+
+
+def seen_earlier(items: Sequence[IndexedCase], run: str) -> dict[str, Split]:
+    """By fingerprint, the cases that a run had in an earlier split than they are in now, with that split."""
+    then = (item.case.split for item in as_recorded(items, run, None)[0])
+    return {
+        item.fingerprint: split
+        for item, split in zip(items, then, strict=True)
+        if split and earliest([split, item.case.split]) != item.case.split
+    }
+
+
+def _recorded(run: str) -> dict[str, list[Split]]:
+    by_fingerprint: dict[str, list[Split]] = defaultdict(list)
+    for file in sorted((_runs() / run).glob("*.json")) if run else ():
+        try:
+            for fingerprint, split in json.loads(file.read_bytes())["splits"].items():
+                by_fingerprint[fingerprint].append(split)
+        except (ValueError, KeyError, TypeError):
+            raise DataError(f"{file}: is damaged. Restore it from a copy.") from None
+    return by_fingerprint
 
 
 def _runs() -> Path:

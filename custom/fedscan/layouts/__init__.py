@@ -20,7 +20,7 @@ from fedscan.data.index import DatasetIndex, build_index
 from fedscan.errors import DataError
 from fedscan.layouts._accounting import unknown_splits, unused_files
 from fedscan.layouts._dicom_series import unfit
-from fedscan.layouts._label_table import find_label_tables, labelled
+from fedscan.layouts._label_table import find_label_tables, find_patient_tables, labelled
 from fedscan.layouts._patients import with_patients
 from fedscan.layouts._supplied_splits import with_supplied_splits
 from fedscan.layouts._unknown_masks import unknown_masks
@@ -50,7 +50,7 @@ def index_dataset(dataset: Dataset, cohort: Cohort, kept: Mapping[str, Split] | 
 def _completed(listing: list[Case | DataIssue], folder: Folder, *, is_whole: bool) -> list[Case | DataIssue]:
     cases = [item for item in listing if isinstance(item, Case)]
     has_read_one = any(file.suffix.lower() in (".csv", ".tsv", ".xlsx", ".xls") for file in folder.used)
-    if not has_read_one and (tables := find_label_tables(folder, need_labels=False)):
+    if tables := find_patient_tables(cases, folder) if has_read_one else find_label_tables(folder, need_labels=False):
         issues = [item for item in listing if isinstance(item, DataIssue)]
         listing = [*labelled(cases, folder, tables, need_rows=False), *issues]
     listing = _with_dicom_headers(listing, folder)
@@ -70,6 +70,9 @@ def _with_dicom_headers(listing: list[Case | DataIssue], folder: Folder) -> list
 
     def with_header(case: Case) -> Case | DataIssue:
         header = headers[case.image]
-        return unfit(case.image, header) if header.unfit else replace(case, patient=case.patient or header.patient)
+        if header.unfit:
+            return unfit(case.image, header)
+        is_assumed = header.patient == header.study != ""
+        return case if case.patient else replace(case, patient=header.patient, patient_assumed=is_assumed)
 
     return [with_header(item) if isinstance(item, Case) and item.image in headers else item for item in listing]

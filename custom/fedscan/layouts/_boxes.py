@@ -16,6 +16,11 @@ def box(x0: float, y0: float, x1: float, y1: float, label: str, source: Path) ->
     return Region("box", ((x0, y0, x1, y1),), label.strip().lower())
 
 
+def refuse_fractions(values: Iterable[float], image: Path) -> None:
+    if max(values) <= 1:
+        raise UnusableFile(image, "a box or an outline is in fractions of the image", "Write it in pixels.")
+
+
 def marked_case(image: Path, regions: Iterable[Region], folder: Folder, split: Split | None = None) -> Case:
     regions = tuple(regions)
     label = gravest(region.label for region in regions)

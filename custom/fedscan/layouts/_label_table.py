@@ -48,13 +48,22 @@ def find_label_tables(folder: Folder, *, need_labels: bool = True) -> list[Table
     return found if labelling or not need_labels else []
 
 
+def find_patient_tables(cases: list[Case], folder: Folder) -> list[Table]:
+    """Beside a layout's own table, those that add only the patients that it lacks."""
+    if not any(case.patient or case.group or case.image in folder.dicom for case in cases):
+        with suppress(DataError):
+            tables = find_label_tables(folder, need_labels=False)
+            return [table for table in tables if table.found & {"patient", "label"} == {"patient"}]
+    return []
+
+
 def labelled(
     cases: Iterable[Case], folder: Folder, tables: list[Table], *, need_rows: bool = True
 ) -> Iterator[Case | DataIssue]:
     """Without `need_rows` the cases stand by themselves, and the tables add what they know."""
     folder.used.update(table.path for table in tables)
     cases, issues = list(cases), list[DataIssue]()
-    had_patients = all(case.patient or case.image in folder.dicom for case in cases)
+    had_patients = all(case.has_patient_id or case.image in folder.dicom for case in cases)
     # Those without labels come first, since the labels may be listed by patient.
     for has_labels in (False, True):
         if own := [table for table in tables if ("label" in table.found) == has_labels]:
@@ -133,6 +142,7 @@ def _with_rows(case: Case, rows: list[Row], table: Path, folder: Folder, *, is_o
         case,
         labels=labels.pop() if len(labels) == 1 else case.labels,
         patient="" if is_own else patient or case.patient,
+        patient_assumed=case.patient_assumed and not patient,
         split=earliest(folder.split_named(row["split"]) for row in rows) or case.split,
     )
 

@@ -38,7 +38,7 @@ def is_volume_mask(file: Path, folder: Folder) -> bool:
     if not folder.is_volume_format(file):
         return False
     words = [word for word in _words(stem_of(file)) if not word.isdecimal()]
-    is_called_one = not _MASK_WORDS.isdisjoint(words[:1] + words[-1:])
+    is_called_one = not _MASK_WORDS.isdisjoint(words[:1] + words[-1:]) or folder.answers.mask_names in words[-1:]
     return is_called_one or is_slicer_segmentation(file) or is_in_mask_folder(file, folder)
 
 

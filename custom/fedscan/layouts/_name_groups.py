@@ -14,6 +14,7 @@ from fedscan.layouts._nobody import WHOLE_DATE, is_nobody
 
 _DATE = re.compile(rf"(?<!\d)({WHOLE_DATE})(?!\d)")
 _TOKEN = re.compile(r"[^\W_]+")
+_JOINED = re.compile(r"\d[^\W\d_]|[^\W\d_]\d")
 _HASH = re.compile(r"(?:\d+[^\W\d_]+){2}\d|(?:[^\W\d_]+\d+){2}[^\W\d_]")  # Its letters and digits are no words.
 _COUNTS = re.compile(r"slice|frame|view|patch|tile|crop|aug|copy|batch|fold|visit|day|week|time|class|grade|[xyz]")
 _MOST_WORDS = 10
@@ -49,8 +50,8 @@ def groups_by_name(cases: Mapping[Path, Case], stems: Mapping[Path, str]) -> dic
 
 def _columns(names: list[str], labels: list[str]) -> tuple[list[Column], list[str]]:
     """Without those that hold dates, views, counts or the class; and the names without the class."""
-    are_hashes = sum(bool(_HASH.search(name)) for name in names) > (1 - _NEARLY_ALL) * len(names)
-    words = [(_TOKEN.findall if are_hashes else words_in)(_DATE.sub(" ", name))[:_MOST_WORDS] for name in names]
+    are_joined = sum(bool(_JOINED.search(name) and not _HASH.search(name)) for name in names) > _NEARLY_ALL * len(names)
+    words = [(words_in if are_joined else _TOKEN.findall)(_DATE.sub(" ", name))[:_MOST_WORDS] for name in names]
     columns = [[own[place] if place < len(own) else "" for own in words] for place in range(max(map(len, words)))]
     kept, plain = [], cache(plain_id)
     for before, column in zip([[""], *columns], columns, strict=False):

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
+from typing import TypeGuard
 
 from fedscan.config.answers import NONE
 from fedscan.data.case import LESION_LABELS, NORMAL, Case, DataIssue, open_question
@@ -23,23 +24,31 @@ PATIENT_ID = re.compile(
 )
 _ROBOFLOW = re.compile(r"(.+)\.rf\.[0-9a-z]+", re.I)
 _MOST_FOR_A_PATIENT = 20  # Images in a folder, where there are too few folders to tell by their number.
+_MOST_VOLUMES_FOR_A_PATIENT = 4
 _MORE_THAN_SUBTYPES = 5
 _NEARLY_ALL = 0.9
 
 
 def with_patients(listing: Listing, folder: Folder) -> Listing:
-    unknown = [item for item in listing if isinstance(item, Case) and not (item.patient or item.group)]
+    unknown = [item for item in listing if _is_unknown(item)]
     if len(unknown) < 2 or folder.answers.patient_folder == NONE:
         return listing
-    folders = _folders_of(unknown, folder)
-    stems = {file: stem_of(file) for file in folders}
+    folders, cases = _folders_of(unknown, folder), {case.source: case for case in unknown}
+    # A study's UID is no name, and files such as IM0001 would tie all the studies together.
+    are_studies = any(case.patient for case in unknown) and bool(folder.headers_of(case.image for case in unknown))
+    stems = {file: "" if are_studies else case.patient.rpartition("/")[2] for file, case in cases.items()}
+    stems = {file: name or stem_of(file) for file, name in stems.items()}
     sources = {file: match[1] for file, stem in stems.items() if (match := _ROBOFLOW.fullmatch(stem))}
     stems |= sources
     patients, issues = {} if folder.answers.patient_folder else _by_id(unknown, folders, stems), list[DataIssue]()
     if not patients:
-        patients, issues = _by_folder(folders, folder)
-    cases = {case.source: case for case in unknown}
-    groups = _namesakes(patients, cases) if patients else groups_by_name(cases, stems)
+        most = _MOST_VOLUMES_FOR_A_PATIENT if unknown[0].is_volume else _MOST_FOR_A_PATIENT
+        patients, issues = _by_folder(folders, folder, most)
+        # Above cases that have names of their own, large folders are hospitals.
+        are_named = all(case.patient for case in unknown) and not (are_studies or folder.answers.patient_folder)
+        if are_named and most * len(set(patients.values())) < len(cases):
+            patients, issues = {}, []
+    groups = _namesakes(patients, cases) if patients or are_studies else groups_by_name(cases, stems)
     if patients or groups:
         cause = "the patient is taken from each path" if patients else "images whose names share a part stay together"
         file, name = next(iter((patients or groups).items()))
@@ -47,12 +56,17 @@ def with_patients(listing: Listing, folder: Folder) -> Listing:
         issues.append(DataIssue(file=file, cause=cause, fix=fix, detail=name, left_out=False))
     if not (groups := sources | groups) and not patients:
         return listing + issues
-    return [
-        replace(item, patient=patients.get(item.source, ""), group=groups.get(item.source, ""))
-        if isinstance(item, Case) and not (item.patient or item.group)
-        else item
-        for item in listing
-    ] + issues
+
+    def placed(case: Case) -> Case:
+        if patient := patients.get(case.source):
+            return replace(case, patient=patient, patient_assumed=False, group=groups.get(case.source, case.patient))
+        return replace(case, group=groups.get(case.source, ""))
+
+    return [placed(item) if _is_unknown(item) else item for item in listing] + issues
+
+
+def _is_unknown(item: Case | DataIssue) -> TypeGuard[Case]:
+    return isinstance(item, Case) and not (item.has_patient_id or item.group)
 
 
 def _folders_of(cases: Sequence[Case], folder: Folder) -> dict[Path, tuple[str, ...]]:
@@ -87,7 +101,9 @@ def _by_id(cases: Sequence[Case], folders: Mapping[Path, Sequence[str]], stems: 
     return found if is_plain and max(uses.values()) > 1 else {}
 
 
-def _by_folder(folders: Mapping[Path, tuple[str, ...]], folder: Folder) -> tuple[dict[Path, str], list[DataIssue]]:
+def _by_folder(
+    folders: Mapping[Path, tuple[str, ...]], folder: Folder, most: int
+) -> tuple[dict[Path, str], list[DataIssue]]:
     chosen = int(folder.answers.patient_folder or 0)
     for level in [chosen] if chosen else range(1, max(map(len, folders.values())) + 1):
         paths = {file: names[:level] for file, names in folders.items() if len(names) >= level}
@@ -95,7 +111,7 @@ def _by_folder(folders: Mapping[Path, tuple[str, ...]], folder: Folder) -> tuple
         has_digits = all(re.search(r"\d", path[-1]) for path in sizes)
         if not chosen and (len(sizes) < (2 if len(paths) == len(folders) else 3) or len(sizes) == len(paths)):
             continue
-        is_small = len(paths) <= _MOST_FOR_A_PATIENT * len(sizes) and (has_digits or len(sizes) > 2)
+        is_small = len(paths) <= most * len(sizes) and (has_digits or len(sizes) > 2)
         if chosen or is_small or len(sizes) >= FEWEST_PATIENT_FOLDERS:
             uses = Counter(path[-1].casefold() for path in sizes)
             return {

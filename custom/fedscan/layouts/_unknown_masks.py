@@ -9,7 +9,7 @@ import numpy as np
 from fedscan.config.answers import NONE
 from fedscan.data.case import Case, DataIssue, open_question
 from fedscan.data.folder import Folder
-from fedscan.data.images import format_of, read_image, stem_of
+from fedscan.data.images import format_of, open_image, read_image, stem_of
 from fedscan.data.split_names import words_in
 
 _SAMPLES = 3
@@ -21,7 +21,7 @@ def unknown_masks(listing: Sequence[Case | DataIssue], folder: Folder) -> Iterat
     cases = [item for item in listing if isinstance(item, Case)]
     if folder.answers.mask_names or any(case.is_marked for case in cases):
         return
-    words = {case.image: words_in(stem_of(case.image)) for case in cases if format_of(case.image) == "ordinary"}
+    words = {case.image: words_in(stem_of(case.image)) for case in cases if format_of(case.image) != "dicom"}
     by_folder, by_ending = defaultdict(list), defaultdict(list)
     for file, each in words.items():
         by_folder["".join(folder.folders_of(file)[-1:])].append(file)
@@ -39,7 +39,7 @@ def unknown_masks(listing: Sequence[Case | DataIssue], folder: Folder) -> Iterat
 
 
 def has_few_tones(file: Path) -> bool:
-    values = read_image(Case.of(file))
+    values = read_image(Case.of(file, frame=open_image(file).frames // 2))
     low, high = values.min(), values.max()
     is_between = np.abs(values - (low + high) / 2) < 0.4 * (high - low)  # JPEG's noise stays near the ends.
     return bool(is_between.mean() < 0.01 or len(np.unique(values[::2, ::2])) <= _MOST_TONES)

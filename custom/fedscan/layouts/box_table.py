@@ -9,7 +9,7 @@ from pathlib import Path
 from fedscan.data.case import Case, DataIssue, Region, UnusableFile
 from fedscan.data.folder import Folder, unlisted
 from fedscan.data.tables import MissingColumns, Row, Table, label_in, number
-from fedscan.layouts._boxes import ImagesByStem, box, marked_case
+from fedscan.layouts._boxes import ImagesByStem, box, marked_case, refuse_fractions
 from fedscan.layouts._label_table import FILE, LABEL, SPLIT
 from fedscan.layouts._patient_column import about_columns, read_with_patients
 
@@ -56,7 +56,6 @@ def _box(row: Row, table: Path, image: Path) -> Region:
     x0, y0, x1, y1 = (
         number(row[name], table) for name in ("x0", "y0", *(("x1", "y1") if "x1" in row else ("width", "height")))
     )
-    if max(x0, y0, x1, y1) <= 1:
-        raise UnusableFile(image, "a box is in fractions of the image", f"Write it in pixels in {table.name}.")
+    refuse_fractions((x0, y0, x1, y1), image)
     x1, y1 = (x1, y1) if "x1" in row else (x0 + x1, y0 + y1)
     return box(x0, y0, x1, y1, label_in(row["label"]) or "lesion", image)

@@ -4,20 +4,24 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from fedscan.data.case import Case, DataIssue, Region, UnusableFile
 from fedscan.data.folder import Folder, unlisted
+from fedscan.data.images import read_shape
 from fedscan.data.labels import plain_id
 from fedscan.data.regions import from_run_lengths, outline_of
 from fedscan.data.split_names import split_within
 from fedscan.errors import DataError
 from fedscan.files import refuse_larger
-from fedscan.layouts._boxes import ImagesByStem, box, marked_case, not_to_be_scored, refuse_other_size
+from fedscan.layouts._boxes import ImagesByStem, box, marked_case, not_to_be_scored, refuse_fractions, refuse_other_size
 
 PRECEDENCE = 1
 _LIMIT_MB = 500
+_MOST_OVERHANGING = 0.1
+_PATIENT_KEYS = ("patient_id", "patient", "PatientID", "subject_id")
 
 
 def recognises(folder: Folder) -> bool:
@@ -51,6 +55,7 @@ def _cases_in(file: Path, folder: Folder, images: ImagesByStem, listed: set[Path
     # CVAT, which adds attributes, calls every painted mask a crowd.
     has_crowds = not all(item.get("iscrowd") or "attributes" in item for item in content["annotations"])
     split = split_within(file.stem)
+    overhangs: list[bool] = []
     for entry in content["images"]:
         own = annotations.pop(_id(entry["id"]), [])
         try:
@@ -58,15 +63,24 @@ def _cases_in(file: Path, folder: Folder, images: ImagesByStem, listed: set[Path
             refuse_other_size(image, entry.get("width"), entry.get("height"))
             if has_crowds and any(item.get("iscrowd") for item in own):
                 raise not_to_be_scored(image, "iscrowd")
-            yield marked_case(
-                image, [_region(item, names[_id(item["category_id"])], image) for item in own], folder, split
-            )
+            regions = [_region(item, names[_id(item["category_id"])], image) for item in own]
+            overhangs += [_overhangs(region, image) for region in regions if region.shape == "box"]
+            patient = next((str(entry[key]) for key in _PATIENT_KEYS if entry.get(key) not in (None, "")), "")
+            yield replace(marked_case(image, regions, folder, split), patient=patient)
         except UnusableFile as error:
             yield error.issue
+    if sum(overhangs) > _MOST_OVERHANGING * len(overhangs):
+        raise DataError(f"{file}: many boxes reach far outside their images. Write each as x, y, width and height.")
     if annotations:  # Their images would pass for normal.
         raise DataError(
             f"{file}: has annotations for the image_id {min(annotations)}, which it does not list. Export it again."
         )
+
+
+def _overhangs(region: Region, image: Path) -> bool:
+    """As it does where a second corner stands for the size."""
+    rows, columns = read_shape(image)
+    return rows > 1 and max(region.parts[0][2] / columns, region.parts[0][3] / rows) > 1.1
 
 
 def _id(value: object) -> str:
@@ -81,8 +95,10 @@ def _region(annotation: dict[str, Any], name: str, image: Path) -> Region:
         lengths = _decompressed(drawn["counts"]) if isinstance(drawn["counts"], str) else drawn["counts"]
         return outline_of(from_run_lengths(lengths, (columns, rows)).T, name)
     if polygons := [tuple(map(float, part)) for part in drawn or () if len(part) >= 6 and len(part) % 2 == 0]:
+        refuse_fractions(map(max, polygons), image)
         return Region("polygons", tuple(polygons), name)
     x, y, width, height = map(float, annotation["bbox"])
+    refuse_fractions((x, y, width, height), image)
     return box(x, y, x + width, y + height, name, image)
 
 

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from fedscan.config.answers import NONE
 from fedscan.data.case import SEPARATOR, SPLITS, Case, DataIssue, LabelMapRef, Region, UnusableFile, labels_in
 from fedscan.data.folder import Folder
+from fedscan.data.images import stem_of
 from fedscan.data.manifest import EXTRA_COLUMNS, REGIONS, items_in, read_structures
 from fedscan.data.mask_values import MASK_VALUE, value_named
 from fedscan.data.tables import TABLE_SUFFIXES, Row, label_in, number
@@ -23,6 +24,7 @@ from fedscan.layouts._volumes import slices_of
 PRECEDENCE = -1
 LISTS_WHOLE_CASES = True
 
+_YES = ("yes", "true", "1")
 _OPTIONAL = ("mask|masks|mask path|mask file|mask filename", LABEL, "group|group id", SPLIT)
 
 
@@ -37,6 +39,9 @@ def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
     images, seen = ManifestImages(table, folder), set()
     rows = read_with_patients(table, [FILE], (*_OPTIONAL, *EXTRA_COLUMNS), folder, must_have_it=True)
     folder.used.add(table)
+    if "mask" not in rows.found and _are_files(labels := [row["label"] for row in rows]):  # As MONAI names them.
+        rows.use("mask", labels)
+        rows.use("label", [""] * len(rows))
     for row in rows:
         if not items_in(row["image"]):
             yield DataIssue(file=table, cause="a row names no image", fix="Fill it in, or remove the row.")
@@ -62,6 +67,10 @@ def _tables(folder: Folder) -> list[Path]:
     return [file for file in (named or [folder.root]) if file.suffix.lower() in TABLE_SUFFIXES and file.is_file()]
 
 
+def _are_files(cells: list[str]) -> bool:
+    return any(cells) and all(stem_of(Path(cell)) != Path(cell).name for cell in cells if cell)
+
+
 def _case(row: Row, images: ManifestImages, table: Path, folder: Folder) -> Case:
     if (split := row["split"]) and not (folder.split_named(split) or split.lower() in folder.answers.split_folders):
         raise DataError(f"{table}: '{split}' is not a split. {suggest(split, SPLITS)}")
@@ -75,6 +84,7 @@ def _case(row: Row, images: ManifestImages, table: Path, folder: Folder) -> Case
         subtype=row["subtype"].lower(),
         stratum=row["stratum"].lower(),
         patient=row["patient"],
+        patient_assumed=row["patient_assumed"].lower() in _YES,
         group=row["group"],
         split=folder.split_named(split),
     )
@@ -89,9 +99,7 @@ def _label_map(row: Row, table: Path, folder: Folder) -> LabelMapRef | None:
             f"{table}: {row['image']} has {len(masks)} masks for {len(structures)} structures. "
             "Give each structure its values, or a mask of its own."
         )
-    is_one_class, by_colour = (
-        row[name].lower() in ("yes", "true", "1") for name in ("colours_are_one_class", "by_colour")
-    )
+    is_one_class, by_colour = (row[name].lower() in _YES for name in ("colours_are_one_class", "by_colour"))
     ignore, background = (_mask_value(row[name].lower(), table) for name in ("ignore", "background"))
     return LabelMapRef(masks, structures, ignore, is_one_class, background or 0, by_colour)
 

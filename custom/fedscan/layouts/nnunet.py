@@ -104,6 +104,7 @@ def _dataset(root: Path, files: _Files, declared: Declared, folder: Folder) -> I
                 is_volume=images[0].frame is not None,
                 label_map=LabelMapRef(own, declared.structures, declared.ignore),
                 patient="" if folder.as_slices else name,
+                patient_assumed=not folder.as_slices,
                 split=_PARTS[part] if is_split else folder.split_of(image),
             )
         yield from (mask_without_image(orphans[0]) for orphans in masks.values())

@@ -13,6 +13,7 @@ from fedscan.layouts._boxes import (
     box,
     marked_case,
     not_to_be_scored,
+    refuse_fractions,
     refuse_other_size,
     without_annotation,
 )
@@ -55,4 +56,5 @@ def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
 
 def _box(item: Element, file: Path) -> Region:
     x0, y0, x1, y1 = (number(item.findtext(f"bndbox/{corner}"), file) for corner in ("xmin", "ymin", "xmax", "ymax"))
+    refuse_fractions((x0, y0, x1, y1), file)
     return box(max(0, x0 - 1), max(0, y0 - 1), x1, y1, item.findtext("name") or "lesion", file)  # They count from 1.

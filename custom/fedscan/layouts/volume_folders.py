@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fedscan.data.case import NORMAL, Case, DataIssue, ImageRef, LabelMapRef, Structure
-from fedscan.data.folder import FEWEST_PATIENT_FOLDERS, Folder, folded, has_no_mask, lesion_label, mask_without_image
+from fedscan.data.folder import Folder, folded, has_no_mask, lesion_label, mask_without_image
 from fedscan.data.images import is_slicer_segmentation, stem_of
 from fedscan.data.naming import CHANNEL_WORD, named_channel, place_of
 from fedscan.layouts._channels import Channels, named_channels
@@ -72,7 +72,7 @@ def _paired(folder: Folder) -> tuple[list[_Scan], list[DataIssue]]:
             by_identity[scan.home, name, rank].append(scan)
     findings = []
     for home, mask in ((home, mask) for home, files in masks.items() for mask in files):
-        stem = folded(stem_of(mask))
+        stem = _stem(mask, folder)
         keys = ((home, identity(name), rank) for name in (stem, without_mask_ending(stem)) for rank in (0, 1))
         fitting = next((by_identity[key] for key in keys if key in by_identity), None)
         match fitting or _unless_anothers(mask, by_home[home], folder):
@@ -87,6 +87,10 @@ def _paired(folder: Folder) -> tuple[list[_Scan], list[DataIssue]]:
     return scans, findings
 
 
+def _stem(mask: Path, folder: Folder) -> str:
+    return folded(stem_of(mask)).removesuffix(folder.answers.mask_names or "")
+
+
 def _unless_anothers(mask: Path, scans: list[_Scan], folder: Folder) -> list[_Scan]:
     """A mask that is named after no scan may be for any in its folder. But `b_seg` is not for `a`."""
     if is_slicer_segmentation(mask) or not identity(stem_of(mask)):
@@ -96,7 +100,7 @@ def _unless_anothers(mask: Path, scans: list[_Scan], folder: Folder) -> list[_Sc
 
 
 def _scans(folder: Folder, masks: dict[Path, list[Path]]) -> Iterator[_Scan]:
-    masked = {(home, identity(stem_of(mask))) for home, files in masks.items() for mask in files}
+    masked = {(home, identity(_stem(mask, folder))) for home, files in masks.items() for mask in files}
     files = [file for file in folder.images if folder.is_volume_format(file) and not is_volume_mask(file, folder)]
     # With a mask of its own, ID_t1 is a case and not a channel.
     alone = {file for file in files if (own := identity(stem_of(file))) and (file.parent, own) in masked}
@@ -118,7 +122,7 @@ def _cases(scans: list[_Scan], folder: Folder) -> Iterator[Case | DataIssue]:
     usual = max(counts, key=lambda names: (counts[names], len(names)), default=("",))
     structures = sorted({name for scan in scans for name in _structure_names(scan, folder)})
     numbers = {name: number for number, name in enumerate(structures, start=1)}
-    patients, depth = _patients(scans, folder), _depth_of_patient_folders(scans, folder)
+    patients = _patients(scans, folder)
     for scan in scans:
         label = lesion_label(folder.folders_of(scan.file))
         if not scan.masks and label != NORMAL:
@@ -135,7 +139,7 @@ def _cases(scans: list[_Scan], folder: Folder) -> Iterator[Case | DataIssue]:
                 is_volume=is_series,
                 label_map=LabelMapRef(tuple(scan.masks), own) if scan.masks else None,
                 patient="" if is_series else patients.get(scan.home, ""),
-                group="/".join(folder.folders_of(scan.file)[:depth]),
+                patient_assumed=not is_series and scan.home in patients,
                 split=folder.split_of(scan.file),
             ).with_label(label)
 
@@ -157,10 +161,3 @@ def _patients(scans: list[_Scan], folder: Folder) -> dict[Path, str]:
     homes = [home for home, count in Counter(scan.home for scan in scans).items() if count == 1 and home != folder.root]
     uses = Counter(home.name for home in homes)
     return {home: home.name if uses[home.name] == 1 else home.relative_to(folder.root).as_posix() for home in homes}
-
-
-def _depth_of_patient_folders(scans: list[_Scan], folder: Folder) -> int:
-    """The first level with many folders, so that a patient's visits stay together. 0 if there is none."""
-    paths = [tuple(folder.folders_of(scan.file)) for scan in scans]
-    depths = range(1, min(map(len, paths), default=0) + 1)
-    return next((depth for depth in depths if len({path[:depth] for path in paths}) >= FEWEST_PATIENT_FOLDERS), 0)

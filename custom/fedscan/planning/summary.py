@@ -21,7 +21,7 @@ def summarise(index: DatasetIndex, study: Study, min_cases: int) -> DatasetSumma
     training = index.of_split("train")
     fingerprint = _fingerprint(index, training, study, min_cases)
     summary = DatasetSummary(cases=index.split_sizes, left_out=index.left_out, fingerprint=fingerprint)
-    have_ids = [bool(case.patient) for case in index.cases]
+    have_ids = [case.has_patient_id for case in index.cases]
     summary.patient_ids = "all" if all(have_ids) else "some" if any(have_ids) else "none"
     if len(index.usable) < min_cases:
         return summary

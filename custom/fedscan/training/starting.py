@@ -4,6 +4,7 @@ A job is written before its plan is known. It carries the network as it would be
 whatever fits over its own network, which follows from the seed.
 """
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from safetensors import safe_open
 from timm.models import adapt_input_conv
 
-from fedscan.artifacts.model import load_model
+from fedscan.artifacts.model import RUN_ID, load_model
 from fedscan.artifacts.weights import Weights, load_weights, save_weights
 from fedscan.config.study import Study
 from fedscan.errors import ModelError, StudyError
@@ -24,6 +25,7 @@ from fedscan.tasks.network_module import is_backbone, to_array
 
 _IN_COLOUR = "rgb/"  # Before the name of a pretrained first layer, it marks that layer's form for three channels.
 _NETWORK = "network"  # In the file's metadata. A plan that chooses another network has no use for the file.
+_RUN = "run"  # Likewise. That of the model in `start_from`.
 
 
 def write_starting_weights(study: Study, path: Path) -> None:
@@ -34,7 +36,7 @@ def write_starting_weights(study: Study, path: Path) -> None:
     if monai_network := getattr(model_file(spec.task, spec.name), "MONAI_NETWORK", None):
         refuse_unknown_args(monai_network, spec)
     if monai_network or (card and card.network.spatial_dims == 3):  # Only the plan gives it a shape.
-        save_weights(path, earlier)
+        save_weights(path, earlier, {_RUN: card.run} if card else None)
         return
     task = build_task(study, start=not inherited)
     weights = task.weights()
@@ -49,14 +51,13 @@ def write_starting_weights(study: Study, path: Path) -> None:
         }
     if not study.leaves_the_network_open:
         refuse_unfit_network(task)
-    save_weights(path, earlier or weights, None if inherited else {_NETWORK: spec.name})
+    save_weights(path, earlier or weights, {_RUN: card.run} if card else {_NETWORK: spec.name})
 
 
 def starting_weights(task: Task, path: Path) -> Weights:
     """Those that the task's network starts from, whatever it holds now."""
     carried = load_weights(path)
-    with safe_open(path, "numpy") as file:
-        made_for = (file.metadata() or {}).get(_NETWORK)
+    made_for = _metadata(path).get(_NETWORK)
     spec = task.card.network
     shapes = {name: tensor.shape for name, tensor in task.network.state_dict().items()}
     if made_for and task.preprocessing.takes_volumes:  # Its other layers were set up for 2D images.
@@ -69,6 +70,12 @@ def starting_weights(task: Task, path: Path) -> Weights:
     for name in fresh.keys() & carried.keys():
         carried[name] = _for_channels(name, carried, fresh[name].shape, is_colour=task.preprocessing.colour)
     return fresh | _fitting(carried, fresh, "model.start_from")
+
+
+def starting_run(path: Path) -> str:
+    """The run that trained these weights, if one did. It names a folder, so nothing else passes."""
+    run = _metadata(path).get(_RUN, "")
+    return run if re.fullmatch(RUN_ID, run) else ""
 
 
 def refuse_unfit_network(task: Task) -> None:
@@ -84,6 +91,11 @@ def refuse_unfit_network(task: Task) -> None:
         _refuse_remembering(task)
     if study.pruning:
         task.prune(study.pruning)
+
+
+def _metadata(path: Path) -> dict[str, str]:
+    with safe_open(path, "numpy") as file:
+        return file.metadata() or {}
 
 
 def _for_channels(name: str, carried: Weights, shape: tuple[int, ...], *, is_colour: bool) -> NDArray[Any]:

@@ -1,7 +1,7 @@
 """What the handlers of a study's steps work on."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Generic, NamedTuple
@@ -16,7 +16,7 @@ from fedscan.config.study import Study
 from fedscan.data.case import DataIssue, Split
 from fedscan.data.index import DatasetIndex, OpenQuestions
 from fedscan.data.manifest import write_findings, write_manifest
-from fedscan.data.training_record import MANIFEST_FILE, record_run
+from fedscan.data.training_record import MANIFEST_FILE, record_run, seen_earlier
 from fedscan.errors import DataError, RunError
 from fedscan.federation.client.privacy_ledger import PrivacyLedger
 from fedscan.federation.client.resume_guard import ResumeGuard
@@ -34,7 +34,7 @@ from fedscan.tasks.hardware import use_gpus, use_threads
 from fedscan.tasks.network_module import is_backbone
 from fedscan.training import loops
 from fedscan.training.datamodule import SiteDataModule
-from fedscan.training.starting import starting_weights
+from fedscan.training.starting import starting_run, starting_weights
 from fedscan.training.trainer import LocalTrainer
 
 _LOCAL = "local/"  # Marks the network's tensors among the optimiser's in a checkpoint.
@@ -42,6 +42,14 @@ _LOCAL = "local/"  # Marks the network's tensors among the optimiser's in a chec
 
 def validation_of(model: str) -> str:
     return f"validation:{model}"
+
+
+def _without_seen_test_cases(index: DatasetIndex, run: str) -> DatasetIndex:
+    splits = seen_earlier(index.assigned, run)
+    cause, fix = "the model in start_from has seen it, so it keeps the split that it had then", "Nothing needs doing."
+    moved = [item.case.image for item in index.assigned if item.fingerprint in splits]
+    issues = [DataIssue(file=file, cause=cause, fix=fix, left_out=False) for file in moved]
+    return replace(index.moved(splits), findings=index.findings + issues)
 
 
 class Aggregate(NamedTuple):
@@ -140,12 +148,14 @@ class SiteSession:
             ) from None
         if simulation := context.job.simulation:
             index = with_shared(index, simulation.shared_at(context.stage.fold, site), may_move=not kept)
+        if not kept and (earlier := starting_run(self._start_file)):
+            index = _without_seen_test_cases(index, earlier)
         return index.suited_to(lambda item: self.kind.require(item, cohort, inference))
 
     def commit_to_splits(self) -> None:
         """Training is about to begin."""
         self.index.pin()
-        record_run(self.context.model_run, self.context.name, self.index.assigned)
+        record_run(self.context.model_run, self.context.name, self.index.assigned, starting_run(self._start_file))
 
     def starting_weights(self) -> Weights:
         """Read again each time, so that the site does not hold them all through the run."""
