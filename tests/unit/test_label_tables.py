@@ -46,6 +46,15 @@ def test_ids_that_a_spreadsheet_rounded_are_named(data):
     assert [issue.detail for issue in api.check(data).findings] == ["1.23457E+11"]
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("_classes.csv", "filename,mass,cyst\na.png,1,0\nb.png,,1"), ("boxes.csv", "image,x0,y0,x1,y1\na.png,,5,20,20")],
+)
+def test_a_lost_cell_makes_no_image_normal(data, name, text):
+    with pytest.raises(DataError, match=f"{name}: .*''"):
+        labels_of(data, name, text)
+
+
 def test_rows_on_a_second_sheet_are_not_lost(data):
     book = openpyxl.Workbook()
     for name in "ab":

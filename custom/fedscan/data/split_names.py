@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
+from unicodedata import normalize
 
 from fedscan.data.case import Split
 
@@ -22,7 +23,7 @@ def words_in(name: str) -> list[str]:
 
 @cache
 def split_named(name: str) -> Split | None:
-    return SPLIT_SPELLINGS.get(re.sub(r"[_ -]|(\d{4}|set|data|images|split)$", "", name.lower()))
+    return SPLIT_SPELLINGS.get(re.sub(r"[_ .-]|(\d{4}|set|data|images|split)$", "", normalize("NFKC", name).lower()))
 
 
 def split_within(name: str) -> Split | None:

@@ -33,7 +33,11 @@ def list_cases(folder: Folder) -> Iterator[Case | DataIssue]:
         for name, rows in by_name.items():
             try:
                 image = images.listed(name, table.path, listed)
-                regions = [_box(row, table.path, image) for row in rows if row["x0"]]
+                regions = [
+                    _box(row, table.path, image)
+                    for row in rows
+                    if any(row.get(name) for name in ("x0", "y0", "x1", "y1"))
+                ]
                 yield replace(
                     marked_case(image, regions, folder, folder.split_named(rows[0]["split"])),
                     patient=rows[0]["patient"],
