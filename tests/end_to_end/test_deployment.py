@@ -8,6 +8,7 @@ import pytest
 from fedscan import api
 from fedscan.errors import RunError
 from fedscan.federation.context import SiteContext
+from fedscan.federation.job import Job
 from tests.end_to_end.consortium import SERVER, Consortium, provision
 from tests.end_to_end.tools import (
     assert_same_model,
@@ -192,6 +193,12 @@ def test_after_everything_is_killed_submitting_again_ends_with_the_unbroken_mode
     settings = ("rounds=12", "strategy=fedbn", "release_model=true")
     unbroken, broken = (consortium.export(tiny_study, name, *settings) for name in ("unbroken", "broken"))
     assert consortium.wait(consortium.submit(unbroken)) == "FINISHED:COMPLETED"
+    for name in "abc":  # Each run has secrets of its own, so only with the same ones can two runs agree.
+        first, second = (
+            consortium.kits / name / "fedscan/state" / Job.of_app(job / "app").run for job in (unbroken, broken)
+        )
+        second.mkdir(mode=0o700)
+        shutil.copy(first / "secret", second)
 
     lost = consortium.submit(broken)
     wait_for_round(consortium.folder_of(lost), 3)

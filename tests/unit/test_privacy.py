@@ -77,6 +77,24 @@ def test_the_noise_fits_the_budget_by_another_accountant_too():
     assert 2.5 < other.get_epsilon(1e-5) < epsilon_of([Steps(noise, 0.05, 100)] * 2, 1e-5) <= 3
 
 
+@pytest.mark.parametrize(("epsilon", "delta"), [(0.05, 1e-12), (100, 1e-3)])
+@pytest.mark.parametrize(("rate", "steps"), [(1, 10), (0.01, 5000)])
+def test_every_budget_that_a_study_may_ask_for_can_be_met(epsilon, delta, rate, steps):
+    noise = noise_for(Privacy(epsilon=epsilon, delta=delta), rate, steps)
+    assert 0.98 * epsilon < epsilon_of([Steps(noise, rate, steps)], delta) <= epsilon
+
+
+def test_a_sites_secret_changes_its_update_and_repeats_it(tiny_study, hospitals):
+    def update(secret):
+        trainer = local_trainer(load_study(tiny_study, ["epochs=1"]), next(iter(hospitals.values())), "a")
+        trainer.data.secret = secret
+        trainer.train_round(1)
+        return np.concatenate([tensor.ravel() for tensor in trainer.task.update().values()])
+
+    assert np.array_equal(first := update(b"one"), update(b"one"))
+    assert not np.allclose(first, update(b"two"))
+
+
 @pytest.mark.parametrize("setting", ["balance=oversample", "strategy=fedbn", "baselines=true", "fine_tune_epochs=1"])
 def test_what_would_escape_the_budget_is_refused(setting):
     with pytest.raises(StudyError, match="under differential privacy"):

@@ -1,13 +1,17 @@
 import base64
+from types import SimpleNamespace
 
 import pytest
 
 from fedscan import api
+from fedscan.aggregation import bfv
 from fedscan.aggregation.envelope import RunKey, seal, unseal
 from fedscan.aggregation.identity import Identity
 from fedscan.config.bundled import bundled
 from fedscan.errors import RunError
 from fedscan.federation.kit import identity_in
+from fedscan.federation.messages import CertificateResponse
+from fedscan.federation.server.key_agreement import agree_on_key
 
 SITES = ("hospital-a", "hospital-b", "hospital-c")
 KEY = RunKey(purpose="run 1", sites=SITES, secret=b"a secret that is long enough to search for")
@@ -77,3 +81,12 @@ def test_a_key_serves_one_run_and_its_first_sites(sites):
         unseal(seal(KEY, sites["hospital-a"], certificates(sites)), sites["hospital-b"], "run 2")
     with pytest.raises(RunError, match="hospital-c was not in this run"):
         seal(KEY.model_copy(update={"sites": SITES[:2]}), sites["hospital-a"], certificates(sites))
+
+
+def test_another_version_of_tenseal_is_named_before_a_key_is_made():
+    versions = {"a": bfv.VERSION, "b": "0.3.1"}
+    shown = SimpleNamespace(
+        by_site={site: CertificateResponse(certificate="", tenseal=own) for site, own in versions.items()}
+    )
+    with pytest.raises(RunError, match=r"and b has 0\.3\.1\. Run"):
+        agree_on_key(SimpleNamespace(broadcast_step_and_wait=lambda *_, **__: shown), list(versions), 2)

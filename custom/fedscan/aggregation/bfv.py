@@ -10,6 +10,7 @@ import struct
 import tempfile
 from collections.abc import Iterator
 from functools import cache
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from fedscan.aggregation.codec import DIGIT_BITS
 from fedscan.config.study import MAX_SITES
 from fedscan.errors import RunError
 
+VERSION = version("tenseal")  # Its releases reject each other's keys and ciphertexts.
 _DEGREE = 8192
 _CIPHER_BITS = 60  # SEAL allows 218 at this degree for 128-bit security, and checks it.
 # A sum opens while its noise is below 2^(60-47-1) = 4096. A site adds at most 21.5, so MAX_SITES always fit.

@@ -213,9 +213,10 @@ class AddResponse(Response):
 
 
 class CertificateResponse(Response):
-    """A site's certificate, and whether it holds the run's key already."""
+    """A site's certificate, its version of TenSEAL, and whether it holds the run's key already."""
 
     certificate: str
+    tenseal: str = Field(pattern=r"^[\w.+-]{1,40}$")
     has_key: bool = False
 
 

@@ -28,7 +28,7 @@ class SiteDataModule(LightningDataModule):
         workers: int | None = None,
     ) -> None:
         super().__init__()
-        self.task, self.indexes, self._secret, self._test_split = task, indexes, secret, test_split
+        self.task, self.indexes, self.secret, self._test_split = task, indexes, secret, test_split
         self.workers = _useful_workers(task) if workers is None else workers
         self.draws: Sequence[Sequence[Draw]] = ()  # The batches of the next `fit`.
 
@@ -42,7 +42,7 @@ class SiteDataModule(LightningDataModule):
 
     @cached_property
     def test_set(self) -> CaseDataset:
-        return self.task.dataset(self.indexes, self._test_split, self._secret)
+        return self.task.dataset(self.indexes, self._test_split, self.secret)
 
     def prepare_splits(self) -> list[CaseDataset]:
         """Fills the cache now, and not in the first round."""

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from fedscan.config.sections import Privacy
 
-_ORDERS = [1.5, 2, 2.5, 3, 3.5, *range(4, 16), 18, 22, 28, 36, 48, 64, 96, 160, 320]
+# Wide enough for every budget that a study may ask for.
+_ORDERS = [1.1, 1.25, 1.5, 2, 2.5, 3, 3.5, *range(4, 16), 18, 22, 28, 36, 48, 64, 96, 160, 320, 640, 1000]
 
 
 class Steps(NamedTuple):

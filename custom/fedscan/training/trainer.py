@@ -1,5 +1,6 @@
 """Trains one task on one set of cases, a round at a time. Sites and baselines share it."""
 
+import hmac
 import math
 import secrets
 import zlib
@@ -51,7 +52,7 @@ class LocalTrainer:
             private = PrivateGradients(study.privacy, len(self.data.train_set), study.batch_size, self.noise_multiplier)
             seed, batches, callbacks = secrets.randbits(63), private.batches(epochs), [private, *callbacks]
         else:
-            seed = zlib.crc32(f"{study.seed}/{self._name}/{seed_key}".encode())
+            seed = self._seed(seed_key)
             batches = list(self._batches(epochs, np.random.default_rng(seed)))
         seeds = np.random.default_rng([seed, 1])
         self.data.draws = [[Draw(number, int(seeds.integers(2**32))) for number in batch.tolist()] for batch in batches]
@@ -95,6 +96,15 @@ class LocalTrainer:
             # Fused optimisers walk a weight and its moments in memory order, so their layouts must match.
             like = torch.empty_like(parameter) if tensor.shape == parameter.shape else tensor.to(parameter.device)
             optimizer.state[parameter][key] = like.copy_(tensor)
+
+    def _seed(self, key: object) -> int:
+        """A deployed site's secret keeps two jobs with one seed from being subtracted."""
+        name = f"{self._study.seed}/{self._name}/{key}".encode()
+        return (
+            int.from_bytes(hmac.digest(secret, name, "sha256")[:8]) >> 1
+            if (secret := self.data.secret)
+            else zlib.crc32(name)
+        )
 
     def _batches(self, epochs: int, random: np.random.Generator) -> Iterator[Indices]:
         """Of nearly equal size, so that no last batch is too small for BatchNorm."""

@@ -26,7 +26,7 @@ _KEY_FILE = "run.key"
 
 def show_certificate(context: SiteContext, _: Request) -> CertificateResponse:
     identity, held = _credentials(context)
-    return CertificateResponse(certificate=identity.certificate, has_key=held is not None)
+    return CertificateResponse(certificate=identity.certificate, tenseal=bfv.VERSION, has_key=held is not None)
 
 
 def seal_key(context: SiteContext, request: SealKeyRequest) -> SealKeyResponse:

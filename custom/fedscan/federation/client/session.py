@@ -148,7 +148,7 @@ class SiteSession:
             ) from None
         if simulation := context.job.simulation:
             index = with_shared(index, simulation.shared_at(context.stage.fold, site), may_move=not kept)
-        if not kept and (earlier := starting_run(self._start_file)):
+        if not (kept or context.job.preflight) and (earlier := starting_run(self._start_file)):
             index = _without_seen_test_cases(index, earlier)
         return index.suited_to(lambda item: self.kind.require(item, cohort, inference))
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from fedscan.aggregation import bfv
+from fedscan.errors import RunError
 from fedscan.federation import steps
 from fedscan.federation.messages import Request, SealKeyRequest, TakeKeyRequest
 from fedscan.federation.server.broadcast import Broadcaster
@@ -11,6 +13,11 @@ def agree_on_key(broadcaster: Broadcaster, sites: Sequence[str], quorum: int) ->
     """Gives the sites that are left without the key, and why. A resumed run keeps the key that it has."""
     broadcast = broadcaster.broadcast_step_and_wait
     shown = broadcast(steps.SHOW_CERTIFICATE, Request(), sites, quorum=quorum)
+    if others := [f"{site} has {own.tenseal}" for site, own in shown.by_site.items() if own.tenseal != bfv.VERSION]:
+        raise RunError(
+            f"The server has TenSEAL {bfv.VERSION}, and {', '.join(others)}. "
+            f"Run 'pip install tenseal=={bfv.VERSION}' there."
+        )
     maker = max(shown.by_site, key=lambda site: shown.by_site[site].has_key)
     certificates = {site: response.certificate for site, response in shown.by_site.items()}
     sealed = broadcast(steps.SEAL_KEY, SealKeyRequest(certificates=certificates), [maker], quorum=1).by_site[maker]
