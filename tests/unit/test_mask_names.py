@@ -3,7 +3,8 @@
 import pytest
 
 from fedscan import api
-from tests.made_up import answer, checked, lesion, mask_of, write
+from fedscan.errors import DataError
+from tests.made_up import answer, causes, checked, lesion, mask_of, write
 from tests.made_up_volumes import block, save_nifti, voxels
 
 
@@ -39,6 +40,18 @@ def test_masks_under_other_names(data, image, mask, line):
 def test_a_file_for_each_structure(data, mask):
     pairs(data, "images/{}.png", mask.format("liver"), mask.format("tumour"))
     assert checked(data, "mask-folders").structures == {"liver": 6, "tumour": 6}
+
+
+def test_a_stray_mask_is_no_structure(data):
+    write(pairs(data, "images/{}.png", "masks/{}.png") / "masks/3_old.png", lesion())
+    result = api.check(data)
+    assert (result.structures, causes(result)) == ({"255": 6}, [("3_old.png", "annotation has no image")])
+
+
+def test_an_answer_that_pairs_no_mask_is_refused(data):
+    answer(pairs(data, "scans/{}.png", "outlines/{}.png"), "mask_names: outline")
+    with pytest.raises(DataError, match="no mask called 'outline'"):
+        api.check(data)
 
 
 def test_two_sets_of_masks_are_not_merged(data):

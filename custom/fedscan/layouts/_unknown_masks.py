@@ -11,6 +11,7 @@ from fedscan.data.case import Case, DataIssue, open_question
 from fedscan.data.folder import Folder
 from fedscan.data.images import format_of, open_image, read_image, stem_of
 from fedscan.data.split_names import words_in
+from fedscan.errors import DataError
 
 _SAMPLES = 3
 _MOST_TONES = 16
@@ -19,8 +20,10 @@ _MOST_TONES = 16
 def unknown_masks(listing: Sequence[Case | DataIssue], folder: Folder) -> Iterator[DataIssue]:
     """Some files have a folder or an ending in common, few tones, and the names of other images."""
     cases = [item for item in listing if isinstance(item, Case)]
-    if folder.answers.mask_names or any(case.is_marked for case in cases):
+    if (given := folder.answers.mask_names) == NONE or any(case.is_marked for case in cases):
         return
+    if given:
+        raise DataError(f"{folder.root}: no mask called '{given}' fits an image. Pair them in a manifest.")
     words = {case.image: words_in(stem_of(case.image)) for case in cases if format_of(case.image) != "dicom"}
     by_folder, by_ending = defaultdict(list), defaultdict(list)
     for file, each in words.items():

@@ -1,5 +1,6 @@
 """`images/` beside `masks/`, paired by name. Folders named train, val or test, above or below, give the split."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,7 +12,7 @@ from fedscan.config.target import LESION
 from fedscan.data.case import NORMAL, Case, DataIssue, ImageRef, LabelMapRef, Structure, open_question
 from fedscan.data.folder import Folder, folded, has_no_mask, lesion_label, mask_without_image
 from fedscan.data.images import stem_of
-from fedscan.data.split_names import SPLIT_SPELLINGS, words_in
+from fedscan.data.split_names import SPLIT_SPELLINGS, split_within, words_in
 from fedscan.layouts._mask_names import MASK_FOLDERS, identity, is_called_a_mask, without_mask_ending
 
 PRECEDENCE = 2
@@ -95,24 +96,27 @@ def _place(parts: list[str], folder: Folder) -> tuple[list[str], str, bool]:
 def _paired(masks: dict[Path, _File], images: set[_Name], folder: Folder) -> dict[Path, tuple[_Name, str] | None]:
     """Each mask's image, and whatever else its path says, which may name a structure."""
     found: dict[Path, tuple[_Name, str] | None] = {}
-    by_words: dict[_Name, list[_Name]] = defaultdict(list)
     for file, (name, home) in masks.items():
-        is_picture = not folder.is_volume_format(file)
-        kind = identity(home) if is_picture and home not in (*MASK_FOLDERS, folder.answers.mask_names) else ()
-        if same := next((option for option in _paired_names(file, name, folder) if option in images), None):
-            found[file] = same, " ".join(kind)
-            continue
-        for image in () if by_words else images:
-            by_words[_whose(image[-1])].append(image)
-        words, found[file] = _whose(name[-1]), None
-        for end in range(len(words), 0, -1) if is_picture else [len(words)]:
-            fitting = [image for image in by_words.get(words[:end], ()) if set(image[:-1]) <= set(name[:-1])]
-            if len(fitting) == 1 and not "".join(words[end : end + 1]).isdecimal():
-                rest = [*kind, *(part for part in name[:-1] if part not in fitting[0][:-1]), *words[end:]]
-                if is_picture or not rest:
-                    found[file] = fitting[0], " ".join(rest)
-                break
-    return found
+        is_plain = folder.is_volume_format(file) or home in (*MASK_FOLDERS, folder.answers.mask_names)
+        same = next((option for option in _paired_names(file, name, folder) if option in images), None)
+        found[file] = (same, "" if is_plain else " ".join(identity(home))) if same else None
+    if any(found.values()):  # Beside exact names, `3_old` is a stray and no structure.
+        return found
+    by_words: dict[_Name, list[_Name]] = defaultdict(list)
+    for image in images if masks else ():
+        by_words[_whose(image[-1])].append(image)
+    return {file: _by_words(file, own.name, by_words, folder) for file, own in masks.items()}
+
+
+def _by_words(mask: Path, name: _Name, images: dict[_Name, list[_Name]], folder: Folder) -> tuple[_Name, str] | None:
+    """The one image whose words the mask's name starts with. A number among the rest is no structure's name."""
+    words = _whose(name[-1])
+    for end in range(len(words), 0, -1):
+        if len(fitting := [image for image in images.get(words[:end], ()) if set(image[:-1]) <= set(name[:-1])]) == 1:
+            rest = " ".join([*(part for part in name[:-1] if part not in fitting[0][:-1]), *words[end:]])
+            is_a_name = not (folder.is_volume_format(mask) or re.search(r"\d", rest) or split_within(rest))
+            return (fitting[0], rest) if is_a_name or not rest else None
+    return None
 
 
 def _whose(stem: str) -> _Name:
