@@ -14,9 +14,8 @@ $(INSTALLED): pyproject.toml
 demo: install
 	$(BIN)/fedscan demo
 
-# Tests of real processes wait for much of their time, so three workers fill two cores.
 test: install
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check

@@ -24,7 +24,9 @@ def test_each_combination_learns_or_is_refused_when_read(task, strategy, tiny_st
     settings = [*TINY[task], f"strategy={strategy}", "rounds=2"]
     settings += ["generation.trial_rounds=0"] * (task == "generation")
     sites = {name: hospitals[name] for name in "bc"}
-    for topology, encryption in itertools.product(TOPOLOGIES, (True, False)):
+    # A strategy is the same to every topology's sum, so each strategy takes one of them in the clear.
+    in_the_clear = [(TOPOLOGIES[STRATEGIES.index(strategy) % len(TOPOLOGIES)], False)]
+    for topology, encryption in [*((topology, True) for topology in TOPOLOGIES), *in_the_clear]:
         chosen, out = (
             [*settings, f"topology={topology}", f"encryption={encryption}", *["edges=1"] * (topology == "edges")],
             tmp_path / f"{topology}-{encryption}",

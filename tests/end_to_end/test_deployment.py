@@ -89,10 +89,9 @@ def test_a_study_runs_and_everyone_gets_their_part(consortium, tiny_study, plain
     own = site_results(consortium, "a", job)
     assert MARKER in (own / "report.html").read_text()
     assert (own / "model" / "model.safetensors").exists()
-    # Training is the simulation's to the last bit. The kept round may differ, since c withholds its scores.
-    assert [entry["loss"] for entry in results["rounds"]] == [
-        entry["loss"] for entry in results_of(plain_run)["rounds"]
-    ]
+    # Training is the simulation's, but for each site's secret in its seed.
+    deployed, simulated = (each["rounds"][0]["loss"] for each in (results, results_of(plain_run)))
+    assert deployed == pytest.approx(simulated, rel=0.2) and deployed != simulated
     assert (consortium.kits / "a" / "fedscan" / "sent.log").read_text().count("encrypted weights for 'train") == 6
 
 

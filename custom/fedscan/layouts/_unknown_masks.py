@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from fedscan.config.answers import NONE
-from fedscan.data.case import Case, DataIssue, open_question
+from fedscan.data.case import Case, DataIssue, UnusableFile, open_question
 from fedscan.data.folder import Folder
 from fedscan.data.images import format_of, open_image, read_image, stem_of
 from fedscan.data.split_names import words_in
@@ -42,7 +42,10 @@ def unknown_masks(listing: Sequence[Case | DataIssue], folder: Folder) -> Iterat
 
 
 def has_few_tones(file: Path) -> bool:
-    values = read_image(Case.of(file, frame=open_image(file).frames // 2))
+    try:
+        values = read_image(Case.of(file, frame=open_image(file).frames // 2))
+    except UnusableFile:  # It is named when it is decoded.
+        return False
     low, high = values.min(), values.max()
     is_between = np.abs(values - (low + high) / 2) < 0.4 * (high - low)  # JPEG's noise stays near the ends.
     return bool(is_between.mean() < 0.01 or len(np.unique(values[::2, ::2])) <= _MOST_TONES)
