@@ -2,7 +2,7 @@
 #   docker build -f provisioning/Dockerfile -t fedscan .
 #   docker run -d --init --restart always --user "$(id -u)" -v "$PWD/kit:/kit" -v /data:/data:ro fedscan
 # For the server's kit, add: -p 8002:8002
-FROM python:3.11-slim
+FROM python:3.14-slim
 COPY pyproject.toml README.md LICENSE /source/
 COPY app /source/app
 COPY custom /source/custom

@@ -141,7 +141,9 @@ def record(image, label):
 def test_ddsm_tfrecords(data):
     data.mkdir()
     images = [texture(label, (299, 299)) for label in range(8)]
-    (data / "training10_0.tfrecords").write_bytes(b"".join(map(record, images, [0, 1, 2, 3, 4, 0]))[:-99])
+    (data / "training10_0.tfrecords").write_bytes(
+        b"".join(map(record, images[:6], [0, 1, 2, 3, 4, 0], strict=True))[:-99]
+    )
     np.save(data / "cv10_data.npy", np.stack(images[6:])[..., None]), np.save(data / "cv10_labels.npy", [0, 4])
     result = checked(data, "ddsm-tfrecords")
     assert [case.label for case in result.cases] == [

@@ -9,12 +9,12 @@ import os
 import struct
 import tempfile
 from collections.abc import Iterator
+from compression import zstd
 from functools import cache
 from importlib.metadata import version
 from typing import Any
 
 import numpy as np
-import zstandard
 from numpy.typing import NDArray
 from tenseal import sealapi
 
@@ -58,7 +58,7 @@ class _Channel:
         self._file.seek(0)
         try:
             item.load(_context(), self._path)
-        except (RuntimeError, ValueError):
+        except RuntimeError, ValueError:
             raise RunError(_DAMAGED) from None
         return item
 
@@ -88,10 +88,10 @@ def decrypt(key: bytes, ciphertext: bytes) -> NDArray[np.int32]:
     decryptor = sealapi.Decryptor(_context(), channel.load(sealapi.SecretKey(), key))
     blocks = list(_blocks(ciphertext))
     residues = np.zeros((len(blocks), _DEGREE), np.uint64)
-    decompressor, skip = zstandard.ZstdDecompressor(), len(_plaintext_prefix()) - _HEADER.size
+    skip = len(_plaintext_prefix()) - _HEADER.size
     for row, block in zip(residues, blocks, strict=True):
         decryptor.decrypt(channel.load(cipher, block), plain)
-        saved = decompressor.decompressobj().decompress(channel.dump(plain)[_HEADER.size :])
+        saved = zstd.ZstdDecompressor().decompress(channel.dump(plain)[_HEADER.size :])
         row[: plain.coeff_count()] = np.frombuffer(saved, np.uint64, offset=skip)  # SEAL drops trailing zeros.
     digits = _unpair(residues.ravel()[1:].view(np.int64))
     if _checksum(digits) != int(residues[0, 0]) % _PRIME:  # BFV itself notices neither damage nor a wrong key.
@@ -112,7 +112,7 @@ class EncryptedVector:
     def __len__(self) -> int:
         return len(self._blocks)
 
-    def __iadd__(self, other: "EncryptedVector") -> "EncryptedVector":
+    def __iadd__(self, other: EncryptedVector) -> EncryptedVector:
         refuse_beyond_noise_budget(self._addends + other._addends)
         evaluator = sealapi.Evaluator(_context())
         for ours, theirs in zip(self._blocks, other._blocks, strict=True):
@@ -142,7 +142,7 @@ def _context() -> Any:
 def _plaintext_prefix() -> bytes:
     """What stands before the coefficients in an uncompressed plaintext of full length, learnt from SEAL itself."""
     saved = _Channel().dump(sealapi.Plaintext(f"1x^{_DEGREE - 1}"))
-    body = zstandard.ZstdDecompressor().decompressobj().decompress(saved[_HEADER.size :])
+    body = zstd.ZstdDecompressor().decompress(saved[_HEADER.size :])
     return _HEADER.pack(_HEADER.unpack_from(saved)[0], 0, 0, _HEADER.size + len(body)) + body[: -8 * _DEGREE]
 
 
@@ -162,7 +162,7 @@ def _checksum(digits: NDArray[np.int32]) -> int:
     rows = np.split(digits, range(_DEGREE, len(digits), _DEGREE))
     factors = np.random.PCG64(0).random_raw(_DEGREE + len(rows)).view(np.int64) % 2**_FACTOR_BITS + 1
     sums = (int(row @ factors[: len(row)]) for row in rows)
-    return sum(map(operator.mul, sums, factors[_DEGREE:].tolist())) % _PRIME
+    return sum(map(operator.mul, sums, factors[_DEGREE:].tolist(), strict=True)) % _PRIME
 
 
 def _unpair(coefficients: NDArray[np.int64]) -> NDArray[np.int32]:

@@ -59,12 +59,12 @@ def unseal(envelope: Envelope, reader: Identity, purpose: str) -> RunKey:
     public_keys = {site: reader.public_key_of(site, pem) for site, pem in envelope.certificates.items()}
     try:
         public_keys[envelope.maker].verify(envelope.signature, envelope.signed_part(), _PSS, hashes.SHA256())
-    except (KeyError, InvalidSignature):
+    except KeyError, InvalidSignature:
         raise RunError("the run's key was not signed by a site of this project.") from None
     try:
         wrapper = reader.private_key.decrypt(base64.b64decode(envelope.wrapped[reader.name]), _OAEP)
         key = RunKey.model_validate_json(Fernet(wrapper).decrypt(envelope.sealed))
-    except (KeyError, ValueError, InvalidToken):
+    except KeyError, ValueError, InvalidToken:
         raise RunError("the run's key was not sealed to this site's certificate.") from None
     if key.purpose != purpose:
         raise RunError("the key that it was given belongs to another run or study.")

@@ -39,7 +39,7 @@ class Identity:
         try:
             certificate = x509.load_pem_x509_certificate(pem.encode())
             certificate.verify_directly_issued_by(self.root or certificate)
-        except (ValueError, TypeError, InvalidSignature):
+        except ValueError, TypeError, InvalidSignature:
             raise RunError(f"the certificate given for {site} was not issued by this project.") from None
         names = [name.value for name in certificate.subject.get_attributes_for_oid(NameOID.COMMON_NAME)]
         is_admin = bool(certificate.subject.get_attributes_for_oid(NameOID.UNSTRUCTURED_NAME))  # NVFlare's role field.

@@ -80,7 +80,7 @@ def read_answer(key: str | Path, answer: str | Path, out: str | Path) -> Path:
         raise FedscanError(f"{answer}: answers another request than {key}. Name the folder that it was made in.")
     try:
         logits = decrypt_scores(held.secret, sealed.scores).reshape(len(held.images), len(sealed.labels))
-    except (ValueError, RuntimeError):
+    except ValueError, RuntimeError:
         logits = None
     if logits is None or abs(logits).max() > 1e4:  # CKKS opens a damaged ciphertext as huge numbers.
         raise FedscanError(f"{answer}: is damaged. Ask the site for it again.")

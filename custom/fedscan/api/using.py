@@ -28,8 +28,8 @@ _MOST_SAMPLES = 999_999
 class Evaluation:
     """A model's scores on a dataset."""
 
-    scores: "Scores"
-    catalogue: "Catalogue"
+    scores: Scores
+    catalogue: Catalogue
     cases: int
     findings: list[DataIssue]
     in_true_regions: bool  # The model was shown where each lesion is.
@@ -204,7 +204,7 @@ def onnx(model: str | Path, out: str | Path) -> Path:
     return Path(out)
 
 
-def _predictor(model: Path) -> tuple["ModelCard", "Weights"]:
+def _predictor(model: Path) -> tuple[ModelCard, Weights]:
     """A site's generator stands for the classifier or the segmenter that it trained with it."""
     from fedscan.artifacts.model import load_model, model_folder
 
@@ -217,8 +217,8 @@ def _predictor(model: Path) -> tuple["ModelCard", "Weights"]:
 
 
 def _given_boxes(
-    card: "ModelCard", model: object, images: list[Path], box: str | None, boxes: str | Path | None
-) -> "GivenBoxes":
+    card: ModelCard, model: object, images: list[Path], box: str | None, boxes: str | Path | None
+) -> GivenBoxes:
     from fedscan.predict.inputs import parse_box, read_boxes
 
     if (box or boxes) and not card.inference.uses_true_regions:

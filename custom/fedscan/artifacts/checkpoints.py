@@ -26,7 +26,7 @@ class Checkpoints:
         try:
             with safe_open(self._path(number), "numpy") as file:
                 return str(file.metadata()["note"])
-        except (OSError, SafetensorError):
+        except OSError, SafetensorError:
             return None
 
     def keep_only(self, numbers: Collection[int]) -> None:

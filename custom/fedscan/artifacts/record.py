@@ -19,7 +19,7 @@ class Record(BaseModel):
     def read(cls, path: Path) -> Self:
         try:
             return cls.model_validate_json(path.read_bytes())
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             raise FedscanError(f"{path}: there is no such file. Name a folder that fedscan wrote.") from None
         except ValidationError as error:
             problem = error.errors()[0]

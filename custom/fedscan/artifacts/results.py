@@ -90,7 +90,7 @@ class Results(Record):
     warm_up: list[Name] = Field(default_factory=list)  # The sites that the model passed through, in order.
     ensemble: list[Name] = Field(default_factory=list)
     together: dict[str, Summary] = Field(default_factory=dict)  # By model, from the sum of the sites' tallies.
-    stages: dict[str, "Results"] = Field(default_factory=dict)  # Folds, and a generator's trials.
+    stages: dict[str, Results] = Field(default_factory=dict)  # Folds, and a generator's trials.
 
     @property
     def target(self) -> Target:

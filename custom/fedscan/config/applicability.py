@@ -24,7 +24,7 @@ _NETWORK_KEYS = {
 _TIMM_CLASSIFIER_KEYS = _PRETRAINED | {"stages", "head", "drop_path"}
 
 
-def idle_keys(study: "Study") -> dict[str, str]:
+def idle_keys(study: Study) -> dict[str, str]:
     """By dotted key. A key left at its default asks for nothing, and so is never idle."""
     changed = set(_changed_keys(study))
     return {
@@ -35,7 +35,7 @@ def idle_keys(study: "Study") -> dict[str, str]:
     }
 
 
-def _idle_sections(study: "Study") -> Iterator[tuple[set[str], str]]:
+def _idle_sections(study: Study) -> Iterator[tuple[set[str], str]]:
     task = study.task
     yield {"segmentation", "classification", "generation"} - {task}, f"the task is {task}"
     if study.strategy != "fedprox":

@@ -12,13 +12,13 @@ if TYPE_CHECKING:
 MAX_GENERATOR_SITES = 32  # Each site holds a discriminator for every other.
 
 
-def conflicts(study: "Study") -> Iterator[str]:
+def conflicts(study: Study) -> Iterator[str]:
     for rules in (_of_any_study(study), _of_the_task(study), _of_volumes(study), _of_privacy(study)):
         yield from (reason for is_broken, reason in rules if is_broken)
     yield from registry.load("fedscan.strategies", study.strategy).STRATEGY.conflicts(study)
 
 
-def _of_any_study(study: "Study") -> Iterator[tuple[object, str]]:
+def _of_any_study(study: Study) -> Iterator[tuple[object, str]]:
     for key, names in (("labels", study.labels), ("sites", study.sites), ("strata", study.strata)):
         yield (
             len(set(names)) < len(names),
@@ -43,7 +43,7 @@ def _of_any_study(study: "Study") -> Iterator[tuple[object, str]]:
     )
 
 
-def _of_the_task(study: "Study") -> Iterator[tuple[object, str]]:
+def _of_the_task(study: Study) -> Iterator[tuple[object, str]]:
     task, size = study.task, study.image_size
     yield task != "classification" and size % 32, f"'image_size' cannot be {size}. For {task}, use a multiple of 32."
     yield (
@@ -83,14 +83,14 @@ def _of_the_task(study: "Study") -> Iterator[tuple[object, str]]:
         yield value, f"'{key}' does not apply to a generator. Remove it."
 
 
-def _of_volumes(study: "Study") -> Iterator[tuple[object, str]]:
+def _of_volumes(study: Study) -> Iterator[tuple[object, str]]:
     axes = sorted("RLAPSI".find(letter) // 2 for letter in study.orientation or "RAS")
     yield axes != [0, 1, 2], "'orientation' has one of R or L, of A or P, and of S or I, such as RAS."
     dims = {len(sides) for sides in (study.patch_size, study.spacing_mm) if sides} | {study.spatial_dims} - {None}
     yield len(dims) > 1, "'patch_size' and 'spacing_mm' each need one number for each of 'spatial_dims'."
 
 
-def _of_privacy(study: "Study") -> Iterator[tuple[object, str]]:
+def _of_privacy(study: Study) -> Iterator[tuple[object, str]]:
     if not study.privacy:
         return
     outside_the_budget = "trains on the same images outside the privacy budget"

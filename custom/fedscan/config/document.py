@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -41,9 +41,6 @@ class Section(BaseModel):
             if value is not None or cls.model_fields[key].default is None:  # A key left empty keeps its default.
                 tidy[key] = value
         return tidy
-
-
-Document = TypeVar("Document", bound=Section)
 
 
 class _TextLoader(yaml.BaseLoader):
@@ -88,7 +85,7 @@ def apply_settings(values: dict[str, Any], settings: Sequence[str]) -> dict[str,
     return values
 
 
-def validated(kind: type[Document], values: Mapping[str, Any], source: object) -> Document:
+def validated[Document: Section](kind: type[Document], values: Mapping[str, Any], source: object) -> Document:
     try:
         return kind.model_validate(values)
     except ValidationError as error:

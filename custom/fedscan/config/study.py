@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StringConstraints, field_validator, model_validator
 
@@ -52,8 +52,6 @@ _DEFAULT_MODELS = {
     "detection": {"name": "yolov6-n"},
     "generation": {"name": "shared-generator", "backbone": "resnet18.a1_in1k"},
 }
-
-Filled = TypeVar("Filled", bound=Section)
 
 
 class Study(Section, StudyTraits):
@@ -228,7 +226,7 @@ class Study(Section, StudyTraits):
         text = json.dumps(keys, sort_keys=True)
         return f"{self.name}-{hashlib.sha256(text.encode()).hexdigest()[:24]}"
 
-    def continued_as(self, later: "Study") -> Self:
+    def continued_as(self, later: Study) -> Self:
         """This study, with the few keys that a resumed run may take from a later one."""
         return self.model_copy(update={key: getattr(later, key) for key in _MAY_CHANGE_ON_RESUME})
 
@@ -284,7 +282,7 @@ def find_study(path: Path) -> Path:
     raise StudyError(f"{path}: there is no such study file or shipped study. {suggest(path.stem, shipped)}")
 
 
-def _filled(section: Filled, values: Mapping[str, Any]) -> Filled:
+def _filled[Filled: Section](section: Filled, values: Mapping[str, Any]) -> Filled:
     """With those values, which still count as left out."""
     filled = section.model_copy()
     filled.__dict__.update(values)

@@ -22,7 +22,7 @@ def draw_epoch(
     if balance == "oversample":
         wanted = np.minimum(sizes.max(), _MOST_REPEATS * sizes)
     else:
-        wanted = np.minimum(sizes, max(fewest, sizes.min()))
+        wanted = np.minimum(sizes, max(fewest, int(sizes.min())))
     drawn = [np.resize(random.permutation(members), count) for members, count in zip(classes, wanted, strict=True)]
     return random.permutation(np.concatenate([*drawn, np.flatnonzero(labels == background)]))
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, TypeVar, get_type_hints
+from typing import Annotated, Any, NamedTuple, get_type_hints
 
 import filelock
 import numpy as np
@@ -26,8 +26,6 @@ from fedscan.data.parallel import map_in_parallel
 from fedscan.errors import DataError
 from fedscan.files import replacing
 
-Item = TypeVar("Item")
-Value = TypeVar("Value")
 _FILE = "images.sqlite"
 _ARRAYS = "arrays"
 _STORED_AT_ONCE = 256
@@ -48,18 +46,18 @@ class Key(NamedTuple):
     version: bytes
 
     @classmethod
-    def of(cls, what: str, files: Iterable[Path]) -> "Key":
+    def of(cls, what: str, files: Iterable[Path]) -> Key:
         return cls(_digest(what), _digest(repr([_code_version(), *map(_version_of, files)])))
 
     @classmethod
-    def of_case(cls, what: str, case: Case) -> "Key":
+    def of_case(cls, what: str, case: Case) -> Key:
         """Who a case belongs to changes nothing in its pixels, so a folder and its manifests share what is cached."""
         files = [*(file for image in case.images for file in image.files), *case.masks]
         files += [file.with_suffix(end) for file in files for end in PIXEL_FILES.get(file.suffix.lower(), ())]
         read = case.images, case.is_volume, case.label_map, case.regions, case.window
         return cls.of(f"{what} {read} {case.label} {case.subtype} {case.stratum}", files)
 
-    def part(self, index: object) -> "Key":
+    def part(self, index: object) -> Key:
         return Key(_digest(f"{self.name!r} {index}"), self.version)
 
 
@@ -92,7 +90,7 @@ class Cache:
             return sample
         return None
 
-    def recall(
+    def recall[Item, Value](
         self,
         items: Sequence[Item],
         keys: Sequence[Key],
@@ -132,7 +130,7 @@ class Cache:
                 unstored = []
         return values
 
-    def about_files(self, files: Sequence[Path], read: Callable[[Path], Value], fallback: Value) -> list[Value]:
+    def about_files[Value](self, files: Sequence[Path], read: Callable[[Path], Value], fallback: Value) -> list[Value]:
         keys = [Key.of(f"{read.__qualname__} {file}", [file]) for file in files]
         return self.recall(files, keys, lambda file, _: read(file), lambda _: fallback, get_type_hints(read)["return"])
 

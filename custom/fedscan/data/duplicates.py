@@ -26,7 +26,7 @@ def thumbnail(image: Pixels) -> Pixels:
     """A unit vector of the image's coarse texture. Two of them multiply to a correlation."""
     small = cv2.resize(image, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
     texture = (small - cv2.GaussianBlur(small, (0, 0), 4)).ravel()
-    texture -= texture.mean()
+    texture = texture - texture.mean()
     return (texture / (np.linalg.norm(texture) or 1)).astype(np.float32)
 
 

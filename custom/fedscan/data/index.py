@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 from fedscan.config.answers import answers_file
 from fedscan.config.cohort import Cohort
@@ -21,8 +21,6 @@ from fedscan.data.labels import Exclusions, LabelNames
 from fedscan.data.mask_conventions import decode_by_convention
 from fedscan.data.split_memory import SplitMemory
 from fedscan.errors import DataError
-
-Good = TypeVar("Good")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -124,7 +122,7 @@ def build_index(
     """`kept` has the splits of a run that is under way, by fingerprint."""
     findings: list[DataIssue] = []
 
-    def sifted(results: Iterable[Good | DataIssue]) -> list[Good]:
+    def sifted[Good](results: Iterable[Good | DataIssue]) -> list[Good]:
         results = list(results)
         findings.extend(result for result in results if isinstance(result, DataIssue))
         return [result for result in results if not isinstance(result, DataIssue)]

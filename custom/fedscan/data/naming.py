@@ -5,12 +5,9 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from fedscan.data.case import Case, ImageRef
 from fedscan.data.images import stem_of
-
-Key = TypeVar("Key", bound=Hashable)
 
 # Names of files and folders that say what they hold, and not whose it is.
 IMAGE_WORDS = frozenset(("data", "dcm", "dicom", "image", "images", "imaging", "img", "scan", "vol", "volume"))
@@ -108,7 +105,7 @@ def _folder_names(folders: Sequence[Path]) -> list[str]:
     return ["_".join(folder.parts[1:][-depth:]) if depth else "" for folder in folders]
 
 
-def _distinct(plain: dict[Key, str]) -> dict[Key, str]:
+def _distinct[Key: Hashable](plain: dict[Key, str]) -> dict[Key, str]:
     everyone = {stem.casefold() for stem in plain.values()}
     stems, taken, copies = {}, set(), Counter[str]()
     for key, stem in plain.items():

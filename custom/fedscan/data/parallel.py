@@ -8,17 +8,15 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from typing import Any, TypeVar
+from typing import Any
 
 import cv2
-
-Value = TypeVar("Value")
 
 _MOST_WORKERS = 6  # Each may hold a few copies of a 100 MB mammogram.
 _work: Callable[[int], Any]
 
 
-def map_in_parallel(
+def map_in_parallel[Value](
     work: Callable[[int], Value], items: Sequence[int], crashed: Callable[[int], Value], *, are_large: bool = False
 ) -> Iterator[Value]:
     """In order. `crashed` stands in for an item whose decoder takes its whole process down.
@@ -49,7 +47,7 @@ def map_in_parallel(
                 yield value
 
 
-def _forked(work: Callable[[int], Value], items: Sequence[int], workers: int, chunk: int) -> Iterator[Value]:
+def _forked[Value](work: Callable[[int], Value], items: Sequence[int], workers: int, chunk: int) -> Iterator[Value]:
     threads = cv2.getNumThreads()
     cv2.setNumThreads(0)  # Its own threads would not exist in the children.
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _adopt, (work,))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import TypeVar
 
 from fedscan.config.preprocessing import Preprocessing
 from fedscan.data.case import Case, UnusableFile
@@ -10,7 +9,6 @@ from fedscan.data.images import read_channels, read_image, within_scan
 from fedscan.data.regions import Pixels
 from fedscan.data.volumes import Volume, read_volume
 
-Item = TypeVar("Item")
 _MOST_IMAGES, _MOST_PIXELS = 16, 8_000_000
 
 
@@ -31,7 +29,7 @@ def read_volume_for(case: Case, preprocessing: Preprocessing) -> Volume:
     return volume
 
 
-def in_batches(items: Iterable[Item], pixels_of: Callable[[Item], int]) -> Iterator[list[Item]]:
+def in_batches[Item](items: Iterable[Item], pixels_of: Callable[[Item], int]) -> Iterator[list[Item]]:
     """Batches of full-size images, smaller when the images are large."""
     batch: list[Item] = []
     for item in items:

@@ -30,7 +30,7 @@ class Box(NamedTuple):
     def area(self) -> int:
         return (self.x1 - self.x0) * (self.y1 - self.y0)
 
-    def grown(self, margin: int, shape: tuple[int, ...]) -> "Box":
+    def grown(self, margin: int, shape: tuple[int, ...]) -> Box:
         x0, y0, x1, y1 = self
         return Box(max(0, x0 - margin), max(0, y0 - margin), min(shape[1], x1 + margin), min(shape[0], y1 + margin))
 

@@ -27,7 +27,7 @@ class SplitMemory:
         if self._path.exists():
             try:
                 self._splits = json.loads(self._path.read_bytes())["splits"]
-            except (ValueError, KeyError, TypeError):
+            except ValueError, KeyError, TypeError:
                 raise DataError(
                     f"{self._path}: is damaged. Restore it, or delete it to split {dataset} afresh."
                 ) from None

@@ -72,7 +72,7 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
             )
         if best:
             return _table_under(*best, list(map(_key, (*required, *optional))), path)
-    except (DataError, OSError):
+    except DataError, OSError:
         raise
     except Exception as error:  # Each library has errors of its own.
         raise DataError(f"{path}: cannot be read as a table ({error}). Save it again as CSV or xlsx.") from None

@@ -73,7 +73,7 @@ def _recorded(run: str) -> dict[str, list[Split]]:
         try:
             for fingerprint, split in json.loads(file.read_bytes())["splits"].items():
                 by_fingerprint[fingerprint].append(split)
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             raise DataError(f"{file}: is damaged. Restore it from a copy.") from None
     return by_fingerprint
 

@@ -117,7 +117,7 @@ class SiteContext:
         """Known even when the job cannot be read."""
         try:
             return self.paths.results if self.paths.output else store_in(self.kit)
-        except (FedscanError, ValueError):
+        except FedscanError, ValueError:
             return store_in(self.kit)
 
     @property

@@ -46,7 +46,7 @@ class StudyExecutor(AuditingExecutor):
             return outcome.response.attach()
         return outcome.response.attach(prepare_for_filters(step, request, session, outcome.weights, received, fl_ctx))
 
-    def _session_at(self, context: SiteContext) -> "SiteSession":
+    def _session_at(self, context: SiteContext) -> SiteSession:
         from fedscan.federation.client.session import SiteSession
 
         if self._session is None or self._session.context.stage_name != context.stage_name:

@@ -54,7 +54,7 @@ class Payload:
                 [bytes(memoryview(vector)) if type(vector) is not bytes else vector for vector in vectors],
                 data[_FORM] == "encrypted",
             )
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             raise RunError("an update was malformed.") from None
 
     @classmethod

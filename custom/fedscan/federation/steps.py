@@ -7,16 +7,13 @@ To add a step, add its entry here, attach a handler in `client/handlers.py`, and
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from fedscan.config.stages import Stage
 from fedscan.config.study import Study
 from fedscan.federation import messages
 from fedscan.strategies import strategy_of
 from fedscan.tasks import task_kind
-
-Q = TypeVar("Q", bound=messages.Request)
-R = TypeVar("R", bound=messages.Response)
 
 
 class Sends(Enum):
@@ -63,7 +60,7 @@ class Membership:
 
 
 @dataclass(frozen=True, eq=False)
-class Step(Generic[Q, R]):
+class Step[Q: messages.Request, R: messages.Response]:
     """One thing that a server may ask of a site. Its name is NVFlare's task name."""
 
     name: str
@@ -102,7 +99,7 @@ class Step(Generic[Q, R]):
 STEPS: dict[str, Step[Any, Any]] = {}
 
 
-def _listed(step: Step[Q, R]) -> Step[Q, R]:
+def _listed[Q: messages.Request, R: messages.Response](step: Step[Q, R]) -> Step[Q, R]:
     STEPS[step.name] = step
     return step
 

@@ -55,6 +55,6 @@ def _colours(path: Path) -> dict[str, int]:
             try:
                 name, rgb = line.split(":")[:2]
                 colours[name.strip().lower()] = int(colour_values(np.array(rgb.split(","), np.uint8)))
-            except (ValueError, OverflowError):
+            except ValueError, OverflowError:
                 raise DataError(f"{path}: '{line[:60]}' is not NAME:RED,GREEN,BLUE. Correct it.") from None
     return colours

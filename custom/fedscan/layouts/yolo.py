@@ -94,7 +94,7 @@ def _region(line: str, shape: tuple[int, int], names: dict[int, str] | None, fil
         if len(values) >= 6 and len(values) % 2 == 0:
             return Region("polygons", (tuple(values),), label.strip().lower())
         x, y, width, height = values[:4] if len(values) == 5 else values  # A fifth value is a confidence.
-    except (ValueError, KeyError, OverflowError):
+    except ValueError, KeyError, OverflowError:
         fix = "Write a listed class from 0, then the centre and size as fractions."
         raise UnusableFile(file, "a line is not a YOLO box", fix, line[:60]) from None
     return box(x - width / 2, y - height / 2, x + width / 2, y + height / 2, label, file)

@@ -20,7 +20,7 @@ class Estimate(BaseModel):
     low: float | None = None
     high: float | None = None
 
-    def moved_to(self, value: float) -> "Estimate":
+    def moved_to(self, value: float) -> Estimate:
         """The same interval around another value from 0 to 1."""
         low, high = (end and min(1, max(0, end + value - self.value)) for end in (self.low, self.high))
         return Estimate(value=value, cases=self.cases, low=low, high=high)

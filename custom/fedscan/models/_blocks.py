@@ -27,7 +27,7 @@ class VggEncoder(nn.Module):
     def __init__(self, channels: int, width: int) -> None:
         super().__init__()
         self.widths = [width * 2**level for level in range(LEVELS)]
-        self.levels = nn.ModuleList(map(double_convolution, [channels, *self.widths], self.widths))
+        self.levels = nn.ModuleList(map(double_convolution, [channels, *self.widths[:-1]], self.widths, strict=True))
 
     def forward(self, images: Tensor) -> list[Tensor]:
         features: list[Tensor] = []

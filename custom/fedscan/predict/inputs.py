@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import count, takewhile
 from pathlib import Path
-from typing import TypeVar
 
 from fedscan.config.preprocessing import Preprocessing
 from fedscan.data.case import Case, DataIssue, ImageRef
@@ -20,8 +19,6 @@ from fedscan.layouts import recognise
 from fedscan.layouts._channels import Channels, along_fourth_axis, named_channels
 from fedscan.layouts._mask_names import is_in_mask_folder, is_volume_mask
 from fedscan.layouts._volumes import with_series, with_volume_files
-
-Item = TypeVar("Item")
 
 _MOST_CHANNELS = 8  # Beyond the model's own, a longer run of scan_0000, scan_0001… numbers cases.
 
@@ -167,7 +164,7 @@ def _is_table(path: Path) -> bool:
     return path.suffix.lower() in TABLE_SUFFIXES
 
 
-def _refuse_none(found: list[Item], path: Path) -> list[Item]:
+def _refuse_none[Item](found: list[Item], path: Path) -> list[Item]:
     if not found:
         raise DataError(f"{path}: holds no images. Check the path.")
     return found

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from fedscan.artifacts.model import Inference, ModelCard
 from fedscan.data.case import Case, DataIssue, UnusableFile
@@ -16,8 +15,6 @@ from fedscan.data.patches import patch_around
 from fedscan.data.reading import in_batches, read_picture_for
 from fedscan.data.regions import Box, Pixels
 
-Answer = TypeVar("Answer")
-Written = TypeVar("Written")
 GivenBoxes = Mapping[Path, list[Box]] | None
 
 
@@ -31,7 +28,7 @@ class Input:
     regions: list[Box]  # What the model is shown: the whole image, unless boxes were given.
 
 
-def predict_each(
+def predict_each[Answer, Written](
     inputs: Iterator[Input | DataIssue],
     answer: Callable[[list[Pixels]], Sequence[Answer]],
     write: Callable[[Input, list[Answer]], Written],

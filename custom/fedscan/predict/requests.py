@@ -64,7 +64,7 @@ def answer_request(model: Path, request: Request) -> RequestAnswer:
         scores = linear.evaluate(
             request.public_keys, request.rows[:MOST_IMAGES], weights["head.1.weight"], weights["head.1.bias"]
         )
-    except (ValueError, RuntimeError):
+    except ValueError, RuntimeError:
         raise RunError("the request is damaged. Make it again.") from None
     return RequestAnswer(id=request.id, labels=card.classes, scores=scores)
 

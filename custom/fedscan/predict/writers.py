@@ -4,17 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from fedscan.data.case import Case, DataIssue
 from fedscan.predict.pipeline import GivenBoxes, Input, read_inputs
 from fedscan.tasks.base import Task
 
-Module = TypeVar("Module", bound=Task)
-
 
 @dataclass(frozen=True)
-class Writer(ABC, Generic[Module]):
+class Writer[Module: Task](ABC):
     """Answers each input with a model, and writes its files."""
 
     task: Module

@@ -18,7 +18,7 @@ def task_kind(name: str) -> TaskKind:
     return kind
 
 
-def build_task(study: Study, plan: Plan | None = None, *, start: bool = False) -> "Task":
+def build_task(study: Study, plan: Plan | None = None, *, start: bool = False) -> Task:
     """A module to train. With no plan it is for 2D images, and with `start` its backbone is pretrained."""
     kind = task_kind(study.task)
     plan = plan or kind.plan(study, {})
@@ -26,7 +26,7 @@ def build_task(study: Study, plan: Plan | None = None, *, start: bool = False) -
     return kind.module_for(card)(card, study.planned(plan.settings), start=start)
 
 
-def trained_task(card: ModelCard, weights: Weights) -> "Task":
+def trained_task(card: ModelCard, weights: Weights) -> Task:
     """A module that is ready to predict with, and no longer to train."""
     task = task_kind(card.task).module_for(card)(card)
     task.deploy(weights)

@@ -34,7 +34,7 @@ class TaskKind(ABC):
         """Raises UnusableFile if the case can be neither trained on nor scored."""
 
     @abstractmethod
-    def module_for(self, card: ModelCard) -> type["Task"]: ...
+    def module_for(self, card: ModelCard) -> type[Task]: ...
 
     def outputs(self, study: Study, target: Target) -> int:
         return len(target.classes)

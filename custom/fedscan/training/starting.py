@@ -127,7 +127,7 @@ def _refuse_unfit_size(task: Task) -> None:
     spec = task.card.network
     try:
         logits = task.eval().logits(task.example_input()[:1])[0]
-    except (RuntimeError, AssertionError, ValueError):
+    except RuntimeError, AssertionError, ValueError:
         logits = None
     if logits is None or (logits.ndim == 2 + spec.spatial_dims and logits.shape[1:] != (spec.outputs, *spec.size)):
         size, key = "×".join(map(str, spec.size)), "patch_size" if task.study.patch_size else "image_size"

@@ -91,5 +91,6 @@ def _to_unit(values: Pixels, intensity: Intensity) -> Pixels:
     if isinstance(intensity, Window):
         return ((values - intensity.low) / (intensity.high - intensity.low)).clip(0, 1)
     if isinstance(intensity, Percentiles):
-        values = values.clip(*np.percentile(values, (intensity.low, intensity.high)).tolist())
+        low, high = np.percentile(values, (intensity.low, intensity.high)).tolist()
+        values = values.clip(low, high)
     return (values - values.min()) / (np.ptp(values) or 1)

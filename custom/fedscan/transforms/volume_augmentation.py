@@ -106,6 +106,6 @@ def draw_patch(
     if len(places) and random.random() < _FOREGROUND_SHARE:
         place = places[random.integers(len(places)), random.integers(_PLACES_A_CLASS)]
         start = (place - random.integers(sides // 4, sides - sides // 4)).clip(lowest, highest)
-    inside = (slice(None), *map(slice, np.maximum(start, 0), start + sides))
+    inside = (slice(None), *map(slice, np.maximum(start, 0), start + sides, strict=True))
     padding = [(0, 0), *zip(np.maximum(-start, 0), np.maximum(start + sides - whole, 0), strict=True)]
     return [np.pad(np.ascontiguousarray(array[inside]), padding).reshape(-1, *shape) for array in arrays]

@@ -120,7 +120,7 @@ def _numbers(values: Any, count: int) -> tuple[float, ...]:
     """Empty if the attribute is missing or damaged, which need not cost the rest of the header."""
     try:
         return tuple(map(float, values)) if len(values) == count else ()
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return ()
 
 

@@ -46,11 +46,11 @@ class Source(ABC):
     @abstractmethod
     def read(self, frame: int, *, colour: bool, window: Window | None) -> Picture: ...
 
-    def read_mask(self, image: "Source", frame: int) -> NDArray[Any]:
+    def read_mask(self, image: Source, frame: int) -> NDArray[Any]:
         """This file's value at each pixel of that frame of the image, or its red, green and blue."""
         return self.read(frame, colour=False, window=None).values
 
-    def read_segments(self, image: "Source", frame: int) -> dict[str, NDArray[np.bool_]]:
+    def read_segments(self, image: Source, frame: int) -> dict[str, NDArray[np.bool_]]:
         """What a mask of a whole series marks on that frame of the image, by name."""
         raise NotImplementedError
 

@@ -84,7 +84,7 @@ def layers_of(
                 section.paint(slices[z], canvas.plane(z))
         return slices
 
-    for layer in _packed(structures, map(painted, structures, levels, thicknesses), canvas):
+    for layer in _packed(structures, map(painted, structures, levels, thicknesses, strict=True), canvas):
         yield layer._replace(values=place_labels(layer.values, canvas, grid), is_cut_off=not is_inside)
 
 

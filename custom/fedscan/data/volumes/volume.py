@@ -60,7 +60,7 @@ class Grid:
     def plane(self, z: int) -> Plane:
         return np.array([self.places((0, 0, z)), *self.steps[:2]])
 
-    def matches(self, other: "Grid") -> bool:
+    def matches(self, other: Grid) -> bool:
         error = np.abs(other.indices(self.places(self.corners)) - self.corners).max()
         return self.shape == other.shape and bool(error < SAME_PLACE_VOXELS)
 

@@ -6,14 +6,15 @@ from typing import Any
 from fedscan.federation import steps
 from fedscan.federation.client import comparison, evaluation, training
 from fedscan.federation.client.session import Aggregate, Outcome, SiteSession
-from fedscan.federation.steps import Q, R, Step
+from fedscan.federation.messages import Request, Response
+from fedscan.federation.steps import Step
 
-Handler = Callable[[SiteSession, Q, Aggregate], Outcome[R]]
+type Handler[Q: Request, R: Response] = Callable[[SiteSession, Q, Aggregate], Outcome[R]]
 
 HANDLERS: dict[Step[Any, Any], Handler[Any, Any]] = {}
 
 
-def _attach(step: Step[Q, R], handler: Handler[Q, R]) -> None:
+def _attach[Q: Request, R: Response](step: Step[Q, R], handler: Handler[Q, R]) -> None:
     """A call, and not a literal, so that mypy holds each handler to its step's request and response."""
     HANDLERS[step] = handler
 

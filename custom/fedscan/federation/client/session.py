@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Generic, NamedTuple
+from typing import NamedTuple
 
 from fedscan.artifacts.checkpoints import Checkpoints
 from fedscan.artifacts.model import ENSEMBLE_MODEL, GLOBAL_MODEL, OWN_MODEL, UNPRUNED_MODEL, save_model
@@ -22,8 +22,8 @@ from fedscan.federation.client.privacy_ledger import PrivacyLedger
 from fedscan.federation.client.resume_guard import ResumeGuard
 from fedscan.federation.context import SiteContext
 from fedscan.federation.job import start_file
+from fedscan.federation.messages import Response
 from fedscan.federation.simulation.shared_images import with_shared
-from fedscan.federation.steps import R
 from fedscan.files import write_atomically
 from fedscan.layouts import index_dataset
 from fedscan.metrics.estimates import Scores
@@ -60,7 +60,7 @@ class Aggregate(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome(Generic[R]):
+class Outcome[R: Response]:
     """What a handler gives back: its response, and the weights or counts that its step sends."""
 
     response: R

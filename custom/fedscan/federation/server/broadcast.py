@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Generic, Protocol
+from typing import Protocol
 
 from nvflare.apis.controller_spec import ClientTask, Task
 from nvflare.apis.fl_constant import ReturnCode
@@ -17,9 +17,9 @@ from nvflare.apis.signal import Signal
 from fedscan.errors import FedscanError, RunError
 from fedscan.federation.compat.controller import close_task, keep_pytorch_out, recognise_restarted_sites, reported_dead
 from fedscan.federation.compat.long_poll import LongPoll
-from fedscan.federation.messages import Refusal
+from fedscan.federation.messages import Refusal, Request, Response
 from fedscan.federation.payload import Payload, UpdateBatch
-from fedscan.federation.steps import Q, R, Step
+from fedscan.federation.steps import Step
 
 _START_UP_SECONDS = 45  # On top of the deadline, for a site's process to start.
 _WATCH_SECONDS = 0.5  # For aborts, deaths and the deadline. An answer wakes the controller at once.
@@ -30,7 +30,7 @@ Receiver = Callable[[str, Shareable], None]  # Sees each good result as it arriv
 
 
 @dataclass(slots=True)
-class Responses(Generic[R]):
+class Responses[R: Response]:
     """What came of one broadcast: each site's response, or why there is none."""
 
     by_site: dict[str, R] = field(default_factory=dict)
@@ -61,7 +61,7 @@ class Broadcaster(Protocol):
 
     def connected_sites(self) -> list[str]: ...
 
-    def broadcast_step_and_wait(
+    def broadcast_step_and_wait[Q: Request, R: Response](
         self,
         step: Step[Q, R],
         request: Q,
@@ -106,7 +106,7 @@ class BroadcastingController(Controller):
     def connected_sites(self) -> list[str]:
         return sorted({client.name for client in self._engine.get_clients()})
 
-    def broadcast_step_and_wait(
+    def broadcast_step_and_wait[Q: Request, R: Response](
         self,
         step: Step[Q, R],
         request: Q,
@@ -160,7 +160,7 @@ class BroadcastingController(Controller):
         responses.by_site = dict(sorted(responses.by_site.items()))
         return responses
 
-    def _is_worth_waiting(self, sites: Sequence[str], responses: Responses[R], quorum: int) -> bool:
+    def _is_worth_waiting[R: Response](self, sites: Sequence[str], responses: Responses[R], quorum: int) -> bool:
         pending = set(sites) - set(responses.by_site) - set(responses.absent)
         dead = reported_dead(self)
         if self._abort_signal.triggered:

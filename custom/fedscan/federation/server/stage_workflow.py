@@ -4,7 +4,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from fedscan.aggregation.codec import weight_unit
 from fedscan.artifacts.results import ALONE, POOLED, Results, Round, SiteResults, alone
@@ -13,18 +13,16 @@ from fedscan.errors import RunError
 from fedscan.federation import messages, steps
 from fedscan.federation.aggregator import SumAggregator
 from fedscan.federation.context import SiteContext
-from fedscan.federation.messages import MEMBER
+from fedscan.federation.messages import MEMBER, Request, Response
 from fedscan.federation.payload import Payload
 from fedscan.federation.server.broadcast import Broadcaster, Responses
 from fedscan.federation.server.history import History
 from fedscan.federation.server.key_agreement import agree_on_key
 from fedscan.federation.server.topology import Gathered, Topology
-from fedscan.federation.steps import Q, R, Step
+from fedscan.federation.steps import Step
 from fedscan.tasks import task_kind
 
 _SAME_START = 1e-5  # Processors round random weights differently, by far less than this.
-_Scored = TypeVar("_Scored", bound=messages.ScoresResponse)
-_Validated = TypeVar("_Validated", bound=messages.ValidateResponse)
 
 
 class StageWorkflow:
@@ -249,15 +247,17 @@ class StageWorkflow:
             )
         self._record_scores(responses)
 
-    def _has(self, step: Step[Q, R]) -> bool:
+    def _has[Q: Request, R: Response](self, step: Step[Q, R]) -> bool:
         return step.is_in(self._context.stage, preflight=self.results.preflight)
 
-    def _fetch(self, step: Step[Q, R], request: Q, site: str, given: Payload | None = None) -> Payload | None:
+    def _fetch[Q: Request, R: Response](
+        self, step: Step[Q, R], request: Q, site: str, given: Payload | None = None
+    ) -> Payload | None:
         """One site's own model."""
         is_needed = self.quorum == len(self.results.sites)
         return self._topology.fetch(step, request, site, given, is_needed=is_needed)[1]
 
-    def _broadcast(
+    def _broadcast[Q: Request, R: Response](
         self, step: Step[Q, R], request: Q, total: Payload | None = None, deadlines: int = 1
     ) -> Responses[R]:
         return self._broadcaster.broadcast_step_and_wait(
@@ -273,17 +273,17 @@ class StageWorkflow:
     def _weight_unit(self) -> int:
         return weight_unit([self._study.weight_of(site.data.cases["train"]) for site in self.results.sites.values()])
 
-    def _record_validation(self, responses: Responses[_Validated]) -> None:
+    def _record_validation[Validated: messages.ValidateResponse](self, responses: Responses[Validated]) -> None:
         for entry in self.results.rounds[-1:]:
             entry.validation = {site: response.validation or {} for site, response in responses.by_site.items()}
             if self._study.local_rounds == 1:  # Now it is known who really fetched that sum.
                 entry.bytes_down = responses.bytes_down
 
-    def _go_on_with(self, responses: Responses[R]) -> None:
+    def _go_on_with[R: Response](self, responses: Responses[R]) -> None:
         self.results.absent |= responses.absent
         self.present = list(responses.by_site)
 
-    def _record_scores(self, responses: Responses[_Scored]) -> None:
+    def _record_scores[Scored: messages.ScoresResponse](self, responses: Responses[Scored]) -> None:
         for name, response in responses.by_site.items():
             site = self.results.sites[name]
             site.models |= response.models

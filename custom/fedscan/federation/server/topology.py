@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Generic
 
 from nvflare.apis.shareable import Shareable
 
@@ -12,17 +11,17 @@ from fedscan.artifacts.checkpoints import Checkpoints
 from fedscan.config.study import Study
 from fedscan.errors import RunError
 from fedscan.federation.aggregator import SumAggregator
-from fedscan.federation.messages import Request, StageRequest, UpdateRequest
+from fedscan.federation.messages import Request, Response, StageRequest, UpdateRequest
 from fedscan.federation.payload import Payload, UpdateBatch
 from fedscan.federation.server.broadcast import Broadcaster, Load, Responses
-from fedscan.federation.steps import ADD, Q, R, Sends, Step
+from fedscan.federation.steps import ADD, Sends, Step
 
 _BATCH_BYTES = 2**28  # Updates wait on disk and go on in batches, so memory does not grow with the sites.
 _ODD_UPDATE = "its update is damaged, or does not have the shape of the others'."
 
 
 @dataclass(slots=True)
-class Gathered(Generic[R]):
+class Gathered[R: Response]:
     """The responses to a step that sends into a sum, with the sums and what they cost."""
 
     responses: Responses[R]
@@ -47,7 +46,7 @@ class Topology:
             Checkpoints(spool),
         )
 
-    def gather(
+    def gather[Q: Request, R: Response](
         self,
         step: Step[Q, R],
         request: Q,
@@ -83,7 +82,7 @@ class Topology:
         responses.require(quorum, step.title(request))
         return gathered
 
-    def fetch(
+    def fetch[Q: Request, R: Response](
         self, step: Step[Q, R], request: Q, sender: str, given: Load, *, is_needed: bool
     ) -> tuple[Responses[R], Payload | None]:
         """Asks one participant for weights that are passed on whole."""
@@ -98,7 +97,7 @@ class Topology:
         )
         return responses, sent[0] if sent else None
 
-    def _relay(self, request: UpdateRequest, gathered: Gathered[R]) -> None:
+    def _relay[R: Response](self, request: UpdateRequest, gathered: Gathered[R]) -> None:
         study, senders = self._study, list(gathered.responses.by_site)
         groups = study.edges_of(request.sites) or {request.sites[(request.round - 1) % len(request.sites)]: senders}
         adders = list(groups) if study.topology == "edges" else senders
@@ -113,7 +112,7 @@ class Topology:
                     gathered.sums |= dict.fromkeys(added, total)
         self._spool.keep_only(())
 
-    def _have_added(
+    def _have_added[R: Response](
         self, sites: list[str], adders: list[str], request: UpdateRequest, gathered: Gathered[R]
     ) -> tuple[list[str], Payload]:
         parts: list[tuple[list[str], Payload]] = []
@@ -125,7 +124,7 @@ class Topology:
                 parts = [self._send(UpdateBatch(parts), adders, request, gathered)]
         return parts[0]
 
-    def _send(
+    def _send[R: Response](
         self, batch: UpdateBatch, adders: list[str], request: UpdateRequest, gathered: Gathered[R]
     ) -> tuple[list[str], Payload]:
         """If an adder has died or refuses, the next takes its turn."""

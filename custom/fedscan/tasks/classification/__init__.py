@@ -35,7 +35,7 @@ class ClassificationKind(TaskKind):
         if size and not item.has_lesion and case.label != NORMAL and max(item.shape) > _LARGEST_READY_CUT * size:
             raise UnusableFile(case.image, "has no mask to cut a patch around", "Add one, or supply the patch itself.")
 
-    def module_for(self, card: ModelCard) -> type["Task"]:
+    def module_for(self, card: ModelCard) -> type[Task]:
         from fedscan.tasks.classification import module, volumes
 
         return volumes.VolumeClassifier if card.preprocessing.takes_volumes else module.Classifier

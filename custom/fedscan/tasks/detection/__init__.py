@@ -37,7 +37,7 @@ class DetectionKind(TaskKind):
             cause = "its mask has several classes, and boxes take the image's one label"
             raise UnusableFile(case.image, cause, "Give boxes with their own labels, or a mask of the lesions alone.")
 
-    def module_for(self, card: ModelCard) -> type["Task"]:
+    def module_for(self, card: ModelCard) -> type[Task]:
         from fedscan.tasks.detection.module import Detector
 
         return Detector

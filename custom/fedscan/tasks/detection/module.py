@@ -136,7 +136,7 @@ class Detector(Task):
         corners, probabilities = self.eval()(unpacked(images), flips)
         # A blank image, such as a volume's last slice, is like nothing that the network has seen.
         is_shown = images.numpy().any(axis=(1, 2, 3), keepdims=True)
-        return list(map(merge_boxes, corners.cpu().numpy(), probabilities.cpu().numpy() * is_shown))
+        return list(map(merge_boxes, corners.cpu().numpy(), probabilities.cpu().numpy() * is_shown, strict=True))
 
     def _decoded(self, images: Tensor, network: nn.Module) -> tuple[Tensor, Tensor]:
         logits, distances = self.run_network(images, network)

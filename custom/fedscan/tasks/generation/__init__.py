@@ -33,7 +33,7 @@ class GenerationKind(TaskKind):
         if inference.draws_masks:
             require_mask(item.case)
 
-    def module_for(self, card: ModelCard) -> type["Task"]:
+    def module_for(self, card: ModelCard) -> type[Task]:
         from fedscan.tasks.generation.module import GanModule
 
         return GanModule

@@ -42,7 +42,7 @@ class SegmentationKind(TaskKind):
             cause = "has no lesion to cut a region around"
             raise UnusableFile(item.case.image, cause, "Such studies use lesions only.")
 
-    def module_for(self, card: ModelCard) -> type["Task"]:
+    def module_for(self, card: ModelCard) -> type[Task]:
         from fedscan.tasks.segmentation import lesions, pictures, volumes
 
         if card.preprocessing.takes_volumes:

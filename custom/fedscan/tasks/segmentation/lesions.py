@@ -135,7 +135,7 @@ class LesionSegmenter(Segmenter):
     def _outputs(self, images: Tensor, *, flips: bool) -> list[SegmentationOutput]:
         probability, confidence = self.eval()(images, flips)
         is_sure = (confidence >= self.lesion_threshold).tolist()
-        return list(map(SegmentationOutput, probability[:, 0].cpu().numpy(), is_sure))
+        return list(map(SegmentationOutput, probability[:, 0].cpu().numpy(), is_sure, strict=True))
 
     def _scores(self, marked: Mask, masks: Any) -> dict[str, float]:
         row = score_outline(marked & ~masks[1] if len(masks) > 1 else marked, masks[0])

@@ -71,4 +71,4 @@ def telling_cases(dataset: CaseDataset, values: Values) -> list[tuple[str, Entry
         places = {ranked[0]: "Best", ranked[len(ranked) // 2]: "Median", ranked[-1]: "Worst"}  # No case twice.
         chosen += [(f"{place}: Dice {dice[index]:.2f}", dataset.entries[index]) for index, place in places.items()]
     alarms = np.flatnonzero(values.get("false_alarms", np.empty(0)) == 1)
-    return chosen + [("A false alarm on a normal case", dataset.entries[index]) for index in alarms[:1]]
+    return chosen + [("A false alarm on a normal case", dataset.entries[index]) for index in alarms[:1].tolist()]
