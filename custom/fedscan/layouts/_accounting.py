@@ -5,12 +5,12 @@ from pathlib import Path
 
 from fedscan.config.answers import ANSWERS_FILE
 from fedscan.data.cache import PIXEL_FILES
-from fedscan.data.case import Case, DataIssue, open_question
+from fedscan.data.case import SYNTHETIC_NOTICE, Case, DataIssue, open_question
 from fedscan.data.folder import Folder
 
 
 def unused_files(listing: Sequence[Case | DataIssue], folder: Folder) -> Iterator[DataIssue]:
-    used = {folder.root, folder.root / ANSWERS_FILE, *folder.used}
+    used = {folder.root, folder.root / ANSWERS_FILE, folder.root / SYNTHETIC_NOTICE, *folder.used}
     for item in listing:
         if isinstance(item, Case):
             used.update(*(image.files for image in item.images), item.masks)

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import timm
+from huggingface_hub import constants as hub
 from torch import Tensor, nn
 from torch.fx.experimental.optimization import fuse
 from torch.fx.proxy import TraceError
@@ -13,6 +14,7 @@ from torch.fx.proxy import TraceError
 from fedscan.config.model_spec import ModelSpec
 from fedscan.errors import ModelError, StudyError, suggest
 
+_LONGEST_WAIT_S = 24 * 3600  # Package mirrors may set years, which overflows when the hub's client connects.
 _PLAIN_ATTENTION_UP_TO = 256  # In pixels. On a CPU it takes a third of the fused kernel's time, for more memory.
 
 
@@ -50,6 +52,7 @@ def pretrained_arguments(backbone: str, options: ModelSpec, start: bool) -> Iter
         return
     if options.weights and options.weights.suffix != ".safetensors":
         raise ModelError(f"{options.weights}: model.weights must be a .safetensors file of timm's {backbone}.")
+    hub.HF_HUB_ETAG_TIMEOUT = min(hub.HF_HUB_ETAG_TIMEOUT, _LONGEST_WAIT_S)
     try:
         yield {"pretrained": True} | (
             {"pretrained_cfg_overlay": {"file": str(options.weights)}} if options.weights else {}
