@@ -29,7 +29,7 @@ def poc(study: str | Path, out: str | Path, *, sites: Mapping[str, str | Path], 
     return prepare_poc(Path(out).absolute(), datasets, loaded, port)
 
 
-def check_site(kit: str | Path) -> list[Verdict]:
+def check_site(kit: str | Path) -> list["Verdict"]:  # noqa: UP037  Unquoted, inspect.signature would fail.
     """Checks a hospital's kit, versions, settings, data and connection. It sends nothing but a TLS handshake."""
     from fedscan.provision.readiness import check_kit
 
